@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Verbena's wire formats and state machines.
+//!
+//! Nothing here does I/O, allocates or reads a clock: bytes and counts come in
+//! as arguments, and what to do goes out as a value. Kbuild links this crate
+//! into `verbena_core`; cargo builds the same files for the tests.
+//!
+//! Every input may come from a peer, so the lints below forbid whatever could
+//! panic.
+
+#![forbid(unsafe_code)]
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+pub mod iser;
+pub mod ledger;
+pub mod refill;
+
+/// A place in a peer's memory, as the peer advertised it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// The key that opens it: an R_Key on InfiniBand and RoCE, an STag on iWARP.
+    pub key: u32,
+    /// Its address under that key.
+    pub address: u64,
+}
+
+impl Remote {
+    /// Returns the place `bytes` further on. The peer's adapter checks the bounds.
+    #[inline]
+    pub fn advance(self, bytes: u32) -> Self {
+        Self {
+            address: self.address.wrapping_add(bytes.into()),
+            ..self
+        }
+    }
+}
