@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: GPL-2.0
+
+obj-$(CONFIG_VERBENA_CORE) += verbena_core.o
+verbena_core-y := rust/core/verbena_core.o rust/wire/verbena_wire.o
+verbena_core-y += rust/bindings/core.o rust/bindings/trace.o rust/bindings/exports.o
+
+# A transport NAME is the crate rust/NAME/NAME.rs and the shims rust/bindings/NAME.c.
+transport-$(CONFIG_VERBENA_ISERT) += isert
+obj-$(CONFIG_VERBENA_ISERT) += ib_isert.o
+ib_isert-y := rust/isert/isert.o rust/bindings/isert.o
+
+ccflags-y := -I$(src)/include -I$(obj)/rust/bindings
+
+wire := $(obj)/rust/wire/verbena_wire.o
+core := $(obj)/rust/core/verbena_core.o
+transports := $(foreach name,$(transport-m),$(obj)/rust/$(name)/$(name).o)
+
+# Crates find each other's metadata, and their generated bindings, here.
+export VERBENA_OBJ := $(abspath $(obj))
+rustflags-y := -L $(VERBENA_OBJ)
+
+RUSTFLAGS_rust/wire/verbena_wire.o := --emit=metadata=$(VERBENA_OBJ)/libverbena_wire.rmeta
+RUSTFLAGS_rust/core/verbena_core.o := --emit=metadata=$(VERBENA_OBJ)/libverbena_core.rmeta \
+	--extern verbena_wire
+$(core): $(wire) $(obj)/rust/bindings/core_generated.rs
+$(core): private export VERBENA_BINDINGS := rust/bindings/core_generated.rs
+
+define transport_rules
+RUSTFLAGS_rust/$(1)/$(1).o := --extern verbena_core --extern verbena_wire
+$(obj)/rust/$(1)/$(1).o: $(core) $(obj)/rust/bindings/$(1)_generated.rs
+$(obj)/rust/$(1)/$(1).o: private export VERBENA_BINDINGS := rust/bindings/$(1)_generated.rs
+endef
+$(foreach name,$(transport-m),$(eval $(call transport_rules,$(name))))
+
+# bindgen reads a module's shims, and with them the headers that they include.
+# libclang does not know all of GCC's flags, so it gets only those that bear on
+# declarations. The shims lose their prefix on the Rust side.
+bindgen_cflags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(ccflags-y) \
+	-include $(srctree)/include/linux/compiler_types.h \
+	$(filter -D% -std=% -fshort-wchar -funsigned-char -fms-% -m32 -m64,$(c_flags)) \
+	--target=$(shell $(CC) $(CLANG_FLAGS) -dumpmachine) \
+	-DMODULE -D__BINDGEN__ -fno-builtin -w -Wp,-MMD,$(depfile)
+
+quiet_cmd_bindgen = BINDGEN $@
+      cmd_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.85 --use-core --ctypes-prefix ffi \
+	--no-doc-comments --no-derive-debug --no-prepend-enum-name --no-layout-tests \
+	--blocklist-type '__kernel_s?size_t' --blocklist-type __kernel_ptrdiff_t \
+	--opaque-type 'task_struct|mm_struct|net|net_device|module|sock|socket|file|inode|dentry' \
+	--allowlist-item 'verbena_shim_.*|VERBENA_SHIM_.*' \
+	$(foreach item,$(shell grep -v '^$(pound)' $(word 2,$^)),--allowlist-item '$(item)') \
+	-- $(bindgen_cflags); \
+	sed -Ei -e 's/pub fn verbena_shim_([a-z0-9_]*)/$(pound)[link_name = "verbena_shim_\1"] pub fn \1/' \
+		-e 's/pub const VERBENA_SHIM_/pub const /' $@
+
+$(obj)/rust/bindings/%_generated.rs: $(src)/rust/bindings/%.c $(src)/rust/bindings/%.items FORCE
+	$(call if_changed_dep,bindgen)
+
+targets += $(foreach name,core $(transport-m),rust/bindings/$(name)_generated.rs)
+
+# Only Rust calls the shims, so they have no prototypes.
+$(foreach name,core $(transport-m),$(eval \
+	CFLAGS_REMOVE_rust/bindings/$(name).o := -Wmissing-prototypes -Wmissing-declarations))
+
+# Kbuild cannot export a crate, so export the Rust symbols that the transports use.
+quiet_cmd_exports = EXPORTS $@
+      cmd_exports = { $(NM) -gj --defined-only $(wire) $(core) | sort -u; \
+	$(if $(transports),$(NM) -uj $(transports) | sort -u;) } | \
+	sort | uniq -d | sed -n 's/^_R.*/EXPORT_RUST(&);/p' >$@
+
+$(obj)/rust/bindings/exports_generated.h: $(wire) $(core) $(transports) FORCE
+	$(call if_changed,exports)
+
+$(obj)/rust/bindings/exports.o: $(obj)/rust/bindings/exports_generated.h
+targets += rust/bindings/exports_generated.h
+clean-files := *.rmeta rust/bindings/*_generated.*

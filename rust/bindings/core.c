@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Inline functions and macros that verbena_core calls. */
+
+#include <linux/configfs.h>
+#include <linux/delay.h>
+#include <linux/nsproxy.h>
+#include <linux/ratelimit.h>
+#include <linux/sched/mm.h>
+#include <linux/shrinker.h>
+#include <net/net_namespace.h>
+#include <rdma/ib_cm.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+#include <rdma/rw.h>
+#include <trace/events/verbena.h>
+
+#ifdef __BINDGEN__
+const gfp_t VERBENA_SHIM_GFP_NOIO = GFP_NOIO;
+const gfp_t VERBENA_SHIM_GFP_ATOMIC = GFP_ATOMIC;
+const gfp_t VERBENA_SHIM___GFP_COMP = __GFP_COMP;
+const gfp_t VERBENA_SHIM___GFP_NORETRY = __GFP_NORETRY;
+const gfp_t VERBENA_SHIM___GFP_NOWARN = __GFP_NOWARN;
+const gfp_t VERBENA_SHIM___GFP_ZERO = __GFP_ZERO;
+#endif
+
+/* Verbs */
+
+int verbena_shim_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+{
+	return ib_post_send(qp, wr, NULL);
+}
+
+int verbena_shim_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
+{
+	return ib_post_recv(qp, wr, NULL);
+}
+
+int verbena_shim_ib_poll_cq(struct ib_cq *cq, int entries, struct ib_wc *wc)
+{
+	return ib_poll_cq(cq, entries, wc);
+}
+
+int verbena_shim_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
+{
+	return ib_req_notify_cq(cq, flags);
+}
+
+void verbena_shim_ib_destroy_qp(struct ib_qp *qp)
+{
+	ib_destroy_qp(qp);
+}
+
+void verbena_shim_ib_destroy_cq(struct ib_cq *cq)
+{
+	ib_destroy_cq(cq);
+}
+
+void verbena_shim_ib_dealloc_pd(struct ib_pd *pd)
+{
+	ib_dealloc_pd(pd);
+}
+
+int verbena_shim_ibdev_to_node(struct ib_device *device)
+{
+	return ibdev_to_node(device);
+}
+
+bool verbena_shim_rdma_protocol_iwarp(struct ib_device *device, u32 port)
+{
+	return rdma_protocol_iwarp(device, port);
+}
+
+bool verbena_shim_rdma_protocol_roce(struct ib_device *device, u32 port)
+{
+	return rdma_protocol_roce(device, port);
+}
+
+u32 verbena_shim_rdma_start_port(struct ib_device *device)
+{
+	return rdma_start_port(device);
+}
+
+u32 verbena_shim_rdma_end_port(struct ib_device *device)
+{
+	return rdma_end_port(device);
+}
+
+/* DMA */
+
+u64 verbena_shim_ib_dma_map_single(struct ib_device *device, void *cpu, size_t size,
+				   enum dma_data_direction direction)
+{
+	return ib_dma_map_single(device, cpu, size, direction);
+}
+
+int verbena_shim_ib_dma_mapping_error(struct ib_device *device, u64 address)
+{
+	return ib_dma_mapping_error(device, address);
+}
+
+void verbena_shim_ib_dma_unmap_single(struct ib_device *device, u64 address, size_t size,
+				      enum dma_data_direction direction)
+{
+	ib_dma_unmap_single(device, address, size, direction);
+}
+
+void verbena_shim_ib_dma_sync_single_for_cpu(struct ib_device *device, u64 address, size_t size,
+					     enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_cpu(device, address, size, direction);
+}
+
+void verbena_shim_ib_dma_sync_single_for_device(struct ib_device *device, u64 address,
+						size_t size, enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_device(device, address, size, direction);
+}
+
+/* Memory */
+
+void *verbena_shim_kmalloc_node(size_t size, gfp_t gfp, int node)
+{
+	return kmalloc_node(size, gfp, node);
+}
+
+void *verbena_shim_alloc_pages_exact(size_t size, gfp_t gfp)
+{
+	return alloc_pages_exact(size, gfp);
+}
+
+struct kmem_cache *verbena_shim_kmem_cache_create(const char *name, unsigned int size,
+						  unsigned int align)
+{
+	return kmem_cache_create(name, size, align, SLAB_HWCACHE_ALIGN, NULL);
+}
+
+void *verbena_shim_kmem_cache_alloc(struct kmem_cache *cache, gfp_t gfp)
+{
+	return kmem_cache_alloc(cache, gfp);
+}
+
+struct page *verbena_shim_alloc_pages_node(int node, gfp_t gfp, unsigned int order)
+{
+	return alloc_pages_node(node, gfp, order);
+}
+
+void verbena_shim_put_page(struct page *page)
+{
+	put_page(page);
+}
+
+int verbena_shim_page_count(struct page *page)
+{
+	return page_count(page);
+}
+
+void *verbena_shim_page_address(struct page *page)
+{
+	return page_address(page);
+}
+
+void verbena_shim_sg_init_table(struct scatterlist *sg, unsigned int entries)
+{
+	sg_init_table(sg, entries);
+}
+
+void verbena_shim_sg_set_buf(struct scatterlist *sg, const void *bytes, unsigned int len)
+{
+	sg_set_buf(sg, bytes, len);
+}
+
+void verbena_shim_sg_mark_end(struct scatterlist *sg)
+{
+	sg_mark_end(sg);
+}
+
+void verbena_shim_sg_unmark_end(struct scatterlist *sg)
+{
+	sg_unmark_end(sg);
+}
+
+unsigned int verbena_shim_memalloc_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+void verbena_shim_memalloc_noio_restore(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
+}
+
+/* Work */
+
+struct workqueue_struct *verbena_shim_alloc_workqueue(const char *name, unsigned int flags)
+{
+	return alloc_workqueue("%s", flags, 0, name);
+}
+
+void verbena_shim_flush_workqueue(struct workqueue_struct *queue)
+{
+	flush_workqueue(queue);
+}
+
+void verbena_shim_init_delayed_work(struct delayed_work *work, work_func_t func,
+				    struct lock_class_key *key)
+{
+	INIT_DELAYED_WORK(work, func);
+	__INIT_WORK_KEY(&work->work, func, 0, key);
+}
+
+void verbena_shim_queue_delayed_work(struct workqueue_struct *queue, struct delayed_work *work,
+				     unsigned long delay)
+{
+	queue_delayed_work(queue, work, delay);
+}
+
+void verbena_shim_mod_delayed_work(struct workqueue_struct *queue, struct delayed_work *work,
+				   unsigned long delay)
+{
+	mod_delayed_work(queue, work, delay);
+}
+
+/* The rest */
+
+struct net *verbena_shim_get_current_net(void)
+{
+	return get_net(current->nsproxy->net_ns);
+}
+
+void verbena_shim_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+void verbena_shim_configfs_mutex_init(struct configfs_subsystem *subsystem)
+{
+	mutex_init(&subsystem->su_mutex);
+}
+
+static DEFINE_RATELIMIT_STATE(log_limit, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+
+bool verbena_shim_may_log(void)
+{
+	return ___ratelimit(&log_limit, "verbena");
+}
+
+void verbena_shim_trace_connection(u64 id, const char *protocol, const char *peer,
+				   const char *state, const char *cause)
+{
+	trace_verbena_connection(id, protocol, peer, state, cause);
+}
+
+void verbena_shim_trace_post(u64 id, u64 ticket, u32 sent, u32 moved, bool signalled)
+{
+	trace_verbena_post(id, ticket, sent, moved, signalled);
+}
+
+void verbena_shim_trace_complete(u64 id, u64 ticket)
+{
+	trace_verbena_complete(id, ticket);
+}
+
+void verbena_shim_trace_receive(u64 id, u32 bytes)
+{
+	trace_verbena_receive(id, bytes);
+}

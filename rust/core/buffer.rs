@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Buffers for bulk data.
+
+use core::{mem::ManuallyDrop, ops::Range, ptr::NonNull};
+
+use kernel::{
+    page::{PAGE_SHIFT, PAGE_SIZE},
+    prelude::*,
+    sync::Arc,
+};
+
+use crate::{bindings, cache::Cache};
+
+/// Buffers are made of contiguous runs of up to this size, where memory allows:
+/// a longer run means fewer scatter entries, and so fewer work requests.
+const RUN: usize = if PAGE_SIZE > 64 << 10 {
+    PAGE_SIZE
+} else {
+    64 << 10
+};
+
+/// A reference to `1 << order` contiguous pages in the linear map.
+struct Run {
+    page: NonNull<bindings::page>,
+    start: *mut u8,
+    order: u32,
+}
+
+impl Run {
+    fn new(order: u32, node: c_int) -> Option<Self> {
+        let effort = if order > 0 {
+            bindings::__GFP_NORETRY
+        } else {
+            0
+        };
+        let gfp = bindings::GFP_NOIO | bindings::__GFP_COMP | bindings::__GFP_NOWARN | effort;
+        // SAFETY: Allocation has no preconditions, and these flags give no high memory.
+        unsafe {
+            let page = NonNull::new(bindings::alloc_pages_node(node, gfp, order))?;
+            let start = bindings::page_address(page.as_ptr()).cast();
+            Some(Self { page, start, order })
+        }
+    }
+
+    fn len(&self) -> usize {
+        PAGE_SIZE << self.order
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        // SAFETY: This is the reference that `new` took.
+        unsafe { bindings::put_page(self.page.as_ptr()) }
+    }
+}
+
+/// Makes a scatterlist of `len` empty entries.
+fn scatterlist(len: usize) -> Result<KVVec<bindings::scatterlist>> {
+    let mut list = KVVec::with_capacity(len, GFP_KERNEL | __GFP_NOWARN)?;
+    // SAFETY: There is room for `len` entries, all of which this initialises.
+    unsafe {
+        bindings::sg_init_table(list.as_mut_ptr(), len.try_into()?);
+        list.inc_len(len);
+    }
+    Ok(list)
+}
+
+/// The memory of a [`Buffer`], as the cache keeps it.
+///
+/// # Invariants
+///
+/// `pages` has one entry for each page of `runs`, in order, and `extents` has as
+/// many entries as `runs`.
+pub(crate) struct Block {
+    /// The next idle block of this size.
+    pub(crate) next: Option<KBox<Block>>,
+    runs: KVVec<Run>,
+    /// One page an entry, which is what some SCSI back ends assume.
+    pages: KVVec<bindings::scatterlist>,
+    /// The entry of `pages` that is cut short and marked as the last.
+    last_page: usize,
+    /// One run an entry, for the device.
+    extents: KVVec<bindings::scatterlist>,
+}
+
+// SAFETY: It owns its pages, which belong to no thread.
+unsafe impl Send for Block {}
+// SAFETY: A shared block gives no access to its bytes.
+unsafe impl Sync for Block {}
+
+impl Block {
+    /// Allocates `size` bytes, a power of two of at least a page.
+    pub(crate) fn new(size: usize, node: c_int) -> Result<KBox<Self>> {
+        let _no_io = crate::work::no_io();
+        let mut order = (size.min(RUN) >> PAGE_SHIFT).ilog2();
+        let mut runs = KVVec::with_capacity((size / PAGE_SIZE) >> order, GFP_KERNEL)?;
+        let mut pages = scatterlist(size / PAGE_SIZE)?;
+        let mut entries = pages.iter_mut();
+
+        while entries.len() > 0 {
+            let Some(run) = Run::new(order, node) else {
+                order = order.checked_sub(1).ok_or(ENOMEM)?;
+                continue;
+            };
+            for (offset, entry) in (0..run.len()).step_by(PAGE_SIZE).zip(&mut entries) {
+                // SAFETY: The page lies within the run.
+                unsafe {
+                    bindings::sg_set_buf(entry, run.start.add(offset).cast(), PAGE_SIZE as u32)
+                };
+            }
+            runs.push(run, GFP_KERNEL | __GFP_NOWARN)?;
+        }
+
+        let block = Self {
+            next: None,
+            extents: scatterlist(runs.len())?,
+            runs,
+            last_page: pages.len() - 1,
+            pages,
+        };
+        Ok(KBox::new(block, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.pages.len() * PAGE_SIZE
+    }
+
+    /// Whether anyone else still holds one of the pages.
+    ///
+    /// siw completes a send once TCP has taken the pages, not once it has sent them.
+    pub(crate) fn is_shared(&self) -> bool {
+        // SAFETY: Each run holds a reference to its page.
+        self.runs
+            .iter()
+            .any(|run| unsafe { bindings::page_count(run.page.as_ptr()) } != 1)
+    }
+
+    /// The contiguous pieces that make up `range`, as far as it lies within the block.
+    fn pieces(runs: &[Run], range: Range<usize>) -> impl Iterator<Item = (*mut u8, usize)> + '_ {
+        runs.iter()
+            .scan(0, move |position: &mut usize, run| {
+                let start = *position;
+                *position += run.len();
+                (start < range.end).then(|| {
+                    let skip = range.start.saturating_sub(start);
+                    let len = run.len().min(range.end - start).saturating_sub(skip);
+                    (run.start.wrapping_add(skip), len)
+                })
+            })
+            .filter(|&(_, len)| len > 0)
+    }
+}
+
+/// Pages for one transfer, from a device's cache, to which dropping it returns them.
+///
+/// A new buffer holds what its last user left. No Rust reference ever points into it.
+pub struct Buffer {
+    block: ManuallyDrop<KBox<Block>>,
+    len: u32,
+    cache: Arc<Cache>,
+}
+
+impl Buffer {
+    /// The size of the largest buffer.
+    pub const MAX_LEN: u32 = 16 << 20;
+
+    /// `len` is not zero, and fits in `block`.
+    pub(crate) fn new(block: KBox<Block>, len: u32, cache: Arc<Cache>) -> Self {
+        Self {
+            block: ManuallyDrop::new(block),
+            len,
+            cache,
+        }
+    }
+
+    /// The length that was asked for.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.len
+    }
+
+    /// The memory that it takes.
+    pub(crate) fn footprint(&self) -> u32 {
+        self.block.size() as u32
+    }
+
+    /// Zeroes the buffer, to the end of its last page.
+    pub fn zero(&mut self) {
+        let end = (self.len as usize).next_multiple_of(PAGE_SIZE);
+        for (start, len) in Block::pieces(&self.block.runs, 0..end) {
+            // SAFETY: The piece is in our pages, and no device has them: posting moves the buffer.
+            unsafe { start.write_bytes(0, len) };
+        }
+    }
+
+    /// Copies `bytes` in at `offset`, if they fit.
+    pub fn write(&mut self, offset: u32, mut bytes: &[u8]) -> Result {
+        let start = offset as usize;
+        let end = start
+            .checked_add(bytes.len())
+            .filter(|&end| end <= self.len as usize);
+        for (start, len) in Block::pieces(&self.block.runs, start..end.ok_or(EINVAL)?) {
+            let (piece, rest) = bytes.split_at_checked(len).ok_or(EINVAL)?;
+            // SAFETY: As in `zero`, and no slice can point into our pages.
+            unsafe { start.copy_from_nonoverlapping(piece.as_ptr(), len) };
+            bytes = rest;
+        }
+        Ok(())
+    }
+
+    /// The buffer as a scatterlist of single pages, and the number of its entries.
+    ///
+    /// The list stays valid, wherever the buffer moves, until the buffer is dropped.
+    pub fn pages(&mut self) -> (*mut kernel::bindings::scatterlist, u32) {
+        let len = self.len as usize;
+        let block = &mut **self.block;
+        let last = (len - 1) / PAGE_SIZE;
+
+        let old = &mut block.pages[core::mem::replace(&mut block.last_page, last)];
+        old.length = PAGE_SIZE as u32;
+        // SAFETY: It is an initialised entry.
+        unsafe { bindings::sg_unmark_end(old) };
+        let new = &mut block.pages[last];
+        new.length = (len - last * PAGE_SIZE) as u32;
+        // SAFETY: As above.
+        unsafe { bindings::sg_mark_end(new) };
+
+        (block.pages.as_mut_ptr().cast(), last as u32 + 1)
+    }
+
+    /// Describes `range` in as few scatter entries as can be, and returns their number.
+    pub(crate) fn select(&mut self, range: Range<u32>) -> usize {
+        let block = &mut **self.block;
+        let range = range.start as usize..range.end.min(self.len) as usize;
+        let mut count = 0;
+        for ((start, len), entry) in Block::pieces(&block.runs, range).zip(&mut block.extents) {
+            // SAFETY: The entry is initialised, and the piece is in the linear map.
+            unsafe { bindings::sg_set_buf(entry, start.cast(), len as u32) };
+            count += 1;
+        }
+        count
+    }
+
+    /// The entries that [`Self::select`] fills.
+    pub(crate) fn extents(&mut self) -> &mut [bindings::scatterlist] {
+        &mut self.block.extents
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: The field is not used again.
+        self.cache
+            .put(unsafe { ManuallyDrop::take(&mut self.block) });
+    }
+}

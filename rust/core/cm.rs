@@ -1,0 +1,248 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Identifiers and events of the RDMA connection manager.
+
+use core::{net::SocketAddr, ptr::NonNull, slice};
+
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+};
+
+use crate::{
+    address::{read_address, write_address, Net},
+    bindings, text,
+};
+
+/// Retry for ever when the peer has no receive, and as often as possible on loss.
+const RETRIES: u8 = 7;
+
+/// Something that takes a [`CmId`]'s events, one at a time, in process context.
+pub(crate) trait Watcher: Sync {
+    /// Handles an event. It must not drop the id that the event is for.
+    fn event(&self, event: &Event<'_>);
+
+    /// Handles a connection request to a listening id. Dropping `request` rejects it.
+    fn request(&self, _request: Incoming<'_>, _event: &Event<'_>) {}
+}
+
+/// An event, during its handler.
+pub(crate) struct Event<'a> {
+    id: *mut bindings::rdma_cm_id,
+    raw: &'a bindings::rdma_cm_event,
+}
+
+impl Event<'_> {
+    pub(crate) fn kind(&self) -> bindings::rdma_cm_event_type {
+        self.raw.event
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        // SAFETY: It returns a static string for any value.
+        unsafe { text::from_c(bindings::rdma_event_msg(self.raw.event)) }
+    }
+
+    /// The reason of a rejection.
+    pub(crate) fn rejection(&self) -> &'static str {
+        // SAFETY: The id is alive during the handler, and the result is a static string.
+        unsafe { text::from_c(bindings::rdma_reject_msg(self.id, self.raw.status)) }
+    }
+
+    fn parameters(&self) -> &bindings::rdma_conn_param {
+        // SAFETY: All our ids are reliable connections, for which this member is the one in use.
+        unsafe { &self.raw.param.conn }
+    }
+
+    /// The peer's private data, with any padding that the fabric added.
+    pub(crate) fn private_data(&self) -> &[u8] {
+        let parameters = self.parameters();
+        NonNull::new(parameters.private_data.cast_mut()).map_or(&[], |data| {
+            // SAFETY: The event lends this many bytes for the handler.
+            unsafe {
+                slice::from_raw_parts(data.as_ptr().cast(), parameters.private_data_len.into())
+            }
+        })
+    }
+
+    /// How many RDMA Reads the peer lets us have outstanding.
+    pub(crate) fn read_depth(&self) -> u8 {
+        self.parameters().initiator_depth
+    }
+}
+
+/// # Safety
+///
+/// `id` must be alive.
+unsafe fn addresses(id: *mut bindings::rdma_cm_id) -> Result<(SocketAddr, SocketAddr)> {
+    // SAFETY: Both are whole socket addresses.
+    unsafe {
+        let local = read_address((&raw const (*id).route.addr.src_addr).cast())?;
+        Ok((
+            local,
+            read_address((&raw const (*id).route.addr.dst_addr).cast())?,
+        ))
+    }
+}
+
+/// The id of a connection request. Unless it is adopted, rdma_cm rejects and destroys it.
+pub(crate) struct Incoming<'a> {
+    id: NonNull<bindings::rdma_cm_id>,
+    adopted: &'a mut bool,
+}
+
+impl Incoming<'_> {
+    pub(crate) fn peer(&self) -> Result<SocketAddr> {
+        // SAFETY: The id is alive during the handler.
+        Ok(unsafe { addresses(self.id.as_ptr()) }?.1)
+    }
+
+    /// Takes the id, and sends its events to `watcher` in place of the listener.
+    ///
+    /// # Safety
+    ///
+    /// `watcher` must outlive the result, which must not be dropped during this handler.
+    pub(crate) unsafe fn adopt<W: Watcher>(self, watcher: &W) -> CmId {
+        *self.adopted = true;
+        let id = self.id.as_ptr();
+        // SAFETY: rdma_cm holds the id's handler mutex, so no event can read these.
+        unsafe {
+            (*id).context = core::ptr::from_ref(watcher).cast_mut().cast();
+            (*id).event_handler = Some(callback::<W>);
+        }
+        CmId(self.id)
+    }
+}
+
+/// # Safety
+///
+/// Only rdma_cm may call it, for an id whose context is a `W`, or a child of one.
+unsafe extern "C" fn callback<W: Watcher>(
+    id: *mut bindings::rdma_cm_id,
+    event: *mut bindings::rdma_cm_event,
+) -> c_int {
+    // SAFETY: The watcher outlives its id. A child starts with its listener's context,
+    // and destroying the listener waits for this call.
+    let (watcher, event) = unsafe { (&*(*id).context.cast::<W>(), Event { id, raw: &*event }) };
+    let (bindings::RDMA_CM_EVENT_CONNECT_REQUEST, Some(id)) = (event.kind(), NonNull::new(id))
+    else {
+        watcher.event(&event);
+        return 0;
+    };
+    let mut adopted = false;
+    watcher.request(
+        Incoming {
+            id,
+            adopted: &mut adopted,
+        },
+        &event,
+    );
+    // A result other than zero has rdma_cm destroy the id, which rejects the request.
+    if adopted {
+        0
+    } else {
+        ECONNREFUSED.to_errno()
+    }
+}
+
+/// An identifier for a reliable connection or a listener.
+///
+/// Dropping it waits for its handler, so a handler must not. While it exists, the
+/// device that it is bound to is not removed.
+///
+/// # Invariants
+///
+/// It owns the id, whose watcher outlives it.
+pub(crate) struct CmId(NonNull<bindings::rdma_cm_id>);
+
+// SAFETY: rdma_cm locks the id itself, and takes any thread.
+unsafe impl Send for CmId {}
+// SAFETY: As above.
+unsafe impl Sync for CmId {}
+
+impl CmId {
+    /// # Safety
+    ///
+    /// `watcher` must outlive the result.
+    pub(crate) unsafe fn new<W: Watcher>(net: &Net, watcher: &W) -> Result<Self> {
+        // SAFETY: The id takes its own reference to the namespace, and the context is a `W`.
+        let id = from_err_ptr(unsafe {
+            bindings::__rdma_create_kernel_id(
+                net.as_ptr(),
+                Some(callback::<W>),
+                core::ptr::from_ref(watcher).cast_mut().cast(),
+                bindings::RDMA_PS_TCP,
+                bindings::IB_QPT_RC,
+                c"verbena_core".as_char_ptr(),
+            )
+        })?;
+        NonNull::new(id).map(Self).ok_or(ENOMEM)
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
+        self.0.as_ptr()
+    }
+
+    /// The device and port, once the id is bound to one. The pointer is only for comparing.
+    pub(crate) fn port(&self) -> (*mut bindings::ib_device, u32) {
+        // SAFETY: By the invariant. They change only in calls that we make.
+        unsafe { ((*self.as_ptr()).device, (*self.as_ptr()).port_num) }
+    }
+
+    pub(crate) fn local(&self) -> Result<SocketAddr> {
+        // SAFETY: By the invariant.
+        Ok(unsafe { addresses(self.as_ptr()) }?.0)
+    }
+
+    /// Binds to one address family only, so that IPv4 and IPv6 can share a port.
+    pub(crate) fn bind(&self, address: SocketAddr) -> Result {
+        let mut address = write_address(address);
+        // SAFETY: By the invariant, and the address is copied.
+        unsafe {
+            to_result(bindings::rdma_set_afonly(self.as_ptr(), 1))?;
+            to_result(bindings::rdma_bind_addr(
+                self.as_ptr(),
+                (&raw mut address).cast(),
+            ))
+        }
+    }
+
+    pub(crate) fn listen(&self) -> Result {
+        // SAFETY: By the invariant. Zero picks the default backlog.
+        to_result(unsafe { bindings::rdma_listen(self.as_ptr(), 0) })
+    }
+
+    /// Accepts the request, from within its handler.
+    pub(crate) fn accept(&self, private_data: &[u8], read_depth: u8) -> Result {
+        let mut parameters = bindings::rdma_conn_param {
+            private_data: private_data.as_ptr().cast(),
+            private_data_len: private_data.len().try_into()?,
+            responder_resources: 0,
+            initiator_depth: read_depth,
+            flow_control: 0,
+            retry_count: RETRIES,
+            rnr_retry_count: RETRIES,
+            srq: 0,
+            qp_num: 0,
+            qkey: 0,
+        };
+        // SAFETY: By the invariant, and the parameters are copied. Without the first call,
+        // a peer that finds no receive would wait for 655 ms.
+        unsafe {
+            bindings::rdma_set_min_rnr_timer(self.as_ptr(), bindings::IB_RNR_TIMER_001_28 as u8);
+            to_result(bindings::rdma_accept(self.as_ptr(), &mut parameters))
+        }
+    }
+
+    /// Tells the peer that the connection is over.
+    pub(crate) fn disconnect(&self) {
+        // SAFETY: By the invariant. It fails only if there is nothing left to tell.
+        unsafe { bindings::rdma_disconnect(self.as_ptr()) };
+    }
+}
+
+impl Drop for CmId {
+    fn drop(&mut self) {
+        // SAFETY: The id is ours.
+        unsafe { bindings::rdma_destroy_id(self.as_ptr()) }
+    }
+}

@@ -1,0 +1,354 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Connections.
+//!
+//! Any context may ask a connection to end. Only its supervisor, a work item, acts on
+//! that, so teardown never starts inside a callback and never runs twice.
+
+use core::{fmt, net::SocketAddr};
+
+use kernel::{
+    new_condvar, new_mutex, new_spinlock_irq,
+    prelude::*,
+    rbtree::RBTreeNode,
+    static_lock_class,
+    sync::{
+        atomic::{Acquire, AtomicFlag, Relaxed, Release},
+        Arc, ArcBorrow, CondVar, Mutex, SetOnce, SpinLockIrq,
+    },
+};
+
+use crate::{
+    bindings,
+    cm::{CmId, Event, Watcher},
+    device::Device,
+    failure::{Cause, Name},
+    link::Queues,
+    protocol::Member,
+    sysfs::Directory,
+    text::Text,
+    work::{Job, Next},
+    Buffer, Gate, Link,
+};
+
+mod attributes;
+mod setup;
+mod supervisor;
+
+/// A message, in the buffer that it arrived in.
+pub struct Received<'a> {
+    /// The message. The peer can no longer change it.
+    pub bytes: &'a mut [u8],
+    /// The key that the message invalidated.
+    pub invalidated: Option<u32>,
+}
+
+/// What a [`Handler`] did with a message.
+#[must_use]
+pub enum Verdict {
+    /// It is finished with it.
+    Done,
+    /// It lacks something. The message comes again shortly, and no later one comes before.
+    Later,
+}
+
+/// The transport's side of a connection.
+///
+/// The methods run in process context, one at a time. Completions wait meanwhile, so a
+/// method must never wait for anything that depends on one.
+pub trait Handler: Send + Sync {
+    /// A message has arrived.
+    fn received(&self, link: &Link<'_>, message: Received<'_>) -> Verdict;
+
+    /// A [`Request::fetch`](crate::Request::fetch) has filled its buffer.
+    fn fetched(&self, _link: &Link<'_>, _tag: u32, _buffer: Buffer) {}
+
+    /// The connection has closed. This is the last call, and the core then drops the handler.
+    fn closed(&self);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum State {
+    /// The connection manager is at work.
+    Connecting,
+    /// The transport's own handshake is under way.
+    Negotiating,
+    Established,
+    Closing,
+    Closed,
+}
+
+impl State {
+    fn name(self) -> &'static CStr {
+        match self {
+            Self::Connecting => c"connecting",
+            Self::Negotiating => c"negotiating",
+            Self::Established => c"established",
+            Self::Closing => c"closing",
+            Self::Closed => c"closed",
+        }
+    }
+}
+
+struct Status {
+    state: State,
+    /// What a failure would now be reported as interrupting.
+    stage: Name,
+    /// Why it failed, if it did.
+    cause: Option<Cause>,
+    /// Nothing more can reach the peer.
+    broken: bool,
+    /// The transport has agreed with the peer to part.
+    parting: bool,
+    /// A message came before the connection manager's last word.
+    unconfirmed: bool,
+}
+
+/// Where a connection runs.
+struct Place {
+    device: Arc<Device>,
+    port: u32,
+    local: SocketAddr,
+}
+
+/// What only set-up and the supervisor touch.
+#[derive(Default)]
+struct Parts {
+    id: Option<CmId>,
+    /// Whether the peer must be told when the connection ends.
+    joined: bool,
+    handler: Option<Arc<dyn Handler>>,
+    directory: Option<Directory<Connection>>,
+    timers: supervisor::Timers,
+}
+
+/// A reliable connection to one peer.
+///
+/// # Invariants
+///
+/// From `new` until the supervisor has emptied `parts` and `queues`, the connection is in
+/// the core's lists, which keep it alive and its device present.
+#[pin_data]
+pub struct Connection {
+    pub(crate) id: u64,
+    pub(crate) member: Arc<Member>,
+    peer: SocketAddr,
+    place: SetOnce<Place>,
+    #[pin]
+    status: SpinLockIrq<Status>,
+    #[pin]
+    changed: CondVar,
+    /// Mirrors the state, for the data path.
+    closing: AtomicFlag,
+    /// The peer has disconnected. What it sent before is still delivered.
+    hung_up: AtomicFlag,
+    #[pin]
+    parts: Mutex<Parts>,
+    #[pin]
+    queues: Gate<Pin<KBox<Queues>>>,
+    #[pin]
+    pub(crate) poller: Job<Connection>,
+    #[pin]
+    supervisor: Job<Connection>,
+}
+
+impl Connection {
+    /// Lists a new connection, which the caller must go on to [`Self::start`].
+    ///
+    /// It fails with `EUSERS` if the protocol has `limit` connections.
+    pub(crate) fn new(member: &Arc<Member>, peer: SocketAddr, limit: u32) -> Result<Arc<Self>> {
+        let core = &member.core;
+        let status = Status {
+            state: State::Connecting,
+            stage: Name::EMPTY,
+            cause: None,
+            broken: false,
+            parting: false,
+            unconfirmed: false,
+        };
+        let init = pin_init!(Self {
+            id: core.new_id(),
+            member: member.clone(),
+            peer,
+            place: SetOnce::new(),
+            status <- new_spinlock_irq!(status, "Connection::status"),
+            changed <- new_condvar!("Connection::changed"),
+            closing: AtomicFlag::new(false),
+            hung_up: AtomicFlag::new(false),
+            parts <- new_mutex!(Parts::default(), "Connection::parts"),
+            queues <- Gate::new(),
+            poller <- Job::new(core.io.clone(), static_lock_class!(), Self::poll),
+            supervisor <- Job::new(core.control.clone(), static_lock_class!(), Self::supervise),
+        });
+        let this = Arc::pin_init(init, GFP_KERNEL)?;
+        let node = RBTreeNode::new(this.id, this.clone(), GFP_KERNEL)?;
+
+        let mut lists = core.lists.lock();
+        if member.connections() >= limit {
+            return Err(EUSERS);
+        }
+        member.connections.add(1, Relaxed);
+        lists.connections.insert(node);
+        Ok(this)
+    }
+
+    /// The peer's address.
+    pub fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    /// Our address, once it is known.
+    pub fn local(&self) -> Option<SocketAddr> {
+        self.place.as_ref().map(|place| place.local)
+    }
+
+    pub(crate) fn is_on(&self, device: &Arc<Device>) -> bool {
+        self.place
+            .as_ref()
+            .is_some_and(|place| Arc::ptr_eq(&place.device, device))
+    }
+
+    pub(crate) fn port(&self) -> Option<u32> {
+        self.place.as_ref().map(|place| place.port)
+    }
+
+    /// Enters the connection to send on it. It fails once teardown has begun, and never sleeps.
+    pub fn link(&self) -> Option<Link<'_>> {
+        Some(Link::new(self, self.queues.enter()?))
+    }
+
+    /// Reports that the transport's handshake is over, which stops its timeout.
+    pub fn established(&self) {
+        self.advance(State::Established, Name::new(format_args!("transfer")));
+    }
+
+    /// Reports that both sides have agreed to part, so that a disconnect is no failure.
+    pub fn parting(&self) {
+        self.status.lock().parting = true;
+    }
+
+    /// Ends the connection in good order. It may be called in any context, and does not wait.
+    pub fn close(&self) {
+        self.end(None, false);
+    }
+
+    /// Like [`Self::close`], and records `cause` in the log and in sysfs.
+    ///
+    /// Only the first reason for ending counts.
+    #[cold]
+    pub fn fail(&self, cause: fmt::Arguments<'_>) {
+        self.end(Some(cause), false);
+    }
+
+    /// Like [`Self::fail`], for when nothing more can reach the peer.
+    #[cold]
+    pub(crate) fn abort(&self, cause: fmt::Arguments<'_>) {
+        self.end(Some(cause), true);
+    }
+
+    /// The peer has gone, or the queue pair has stopped for a reason that it did not give.
+    pub(crate) fn disconnected(&self) {
+        if self.status.lock().parting {
+            self.end(None, true);
+        } else {
+            self.abort(format_args!("the peer disconnected, or the link was lost"));
+        }
+    }
+
+    /// Whether the connection has begun to end.
+    #[inline]
+    pub fn is_closing(&self) -> bool {
+        self.closing.load(Relaxed)
+    }
+
+    /// Sleeps until the connection begins to end, or the caller gets a signal.
+    pub fn wait_until_closing(&self) {
+        let mut status = self.status.lock();
+        while status.state < State::Closing && !self.changed.wait_interruptible(&mut status) {}
+    }
+
+    /// Sleeps until the device has let go of the connection, and the handler has been told.
+    ///
+    /// The caller must hold no [`Link`], and so cannot be the [`Handler`].
+    pub fn wait_until_closed(&self) {
+        let mut status = self.status.lock();
+        while status.state < State::Closed {
+            self.changed.wait(&mut status);
+        }
+    }
+
+    /// A message has overtaken the connection manager, which the supervisor then tells.
+    pub(crate) fn confirm(&self) {
+        self.status.lock().unconfirmed = true;
+        self.supervisor.kick();
+    }
+
+    fn advance(&self, state: State, stage: Name) {
+        let mut status = self.status.lock();
+        if status.state <= state {
+            status.stage = stage;
+            self.enter_state(&mut status, state);
+        }
+    }
+
+    fn end(&self, cause: Option<fmt::Arguments<'_>>, broken: bool) {
+        let mut status = self.status.lock();
+        status.broken |= broken;
+        if status.state < State::Closing {
+            status.cause = cause.map(Cause::new);
+            self.closing.store(true, Relaxed);
+            self.enter_state(&mut status, State::Closing);
+            self.supervisor.kick();
+        }
+    }
+
+    fn enter_state(&self, status: &mut Status, state: State) {
+        status.state = state;
+        self.changed.notify_all();
+
+        let peer = Text::<64>::new(format_args!("{}", self.peer));
+        let cause = status
+            .cause
+            .as_ref()
+            .map_or(c"".as_char_ptr(), Cause::as_ptr);
+        let (protocol, state) = (self.member.name.as_ptr(), state.name().as_char_ptr());
+        // SAFETY: All four are C strings, which the tracepoint copies.
+        unsafe { bindings::trace_connection(self.id, protocol, peer.as_ptr(), state, cause) };
+    }
+
+    fn poll(this: ArcBorrow<'_, Self>) -> Next {
+        let hung_up = this.hung_up.load(Acquire);
+        this.link().map_or(Next::Wait, |link| link.poll(hung_up))
+    }
+}
+
+impl Watcher for Connection {
+    fn event(&self, event: &Event<'_>) {
+        match event.kind() {
+            bindings::RDMA_CM_EVENT_ESTABLISHED => {
+                self.advance(State::Negotiating, self.member.handshake);
+            }
+            bindings::RDMA_CM_EVENT_DISCONNECTED => {
+                self.hung_up.store(true, Release);
+                self.poller.kick();
+            }
+            bindings::RDMA_CM_EVENT_TIMEWAIT_EXIT => {}
+            bindings::RDMA_CM_EVENT_REJECTED => {
+                self.abort(format_args!("the peer rejected us: {}", event.rejection()));
+            }
+            bindings::RDMA_CM_EVENT_UNREACHABLE => {
+                self.abort(format_args!("the peer does not answer"));
+            }
+            bindings::RDMA_CM_EVENT_ADDR_CHANGE => {
+                self.abort(format_args!("our address moved to another adapter"));
+            }
+            bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => {
+                self.abort(format_args!("the adapter was removed"));
+            }
+            _ => self.abort(format_args!(
+                "the connection manager reported: {}",
+                event.name()
+            )),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A connection's timeouts and its teardown.
+
+use kernel::{
+    sync::{atomic::Relaxed, ArcBorrow},
+    time::{Instant, Monotonic, Msecs},
+};
+use verbena_wire::ledger::Ticket;
+
+use super::{Connection, Parts, State};
+use crate::{
+    bindings,
+    failure::Failure,
+    work::{self, Next},
+};
+
+/// How long a send queue may go without a completion that is due. iWARP, and a peer that
+/// posts no receives, would otherwise keep it waiting for ever.
+const STALL: Msecs = 60_000;
+
+/// How often the send queue's progress is looked at.
+const TICK: Msecs = 10_000;
+
+/// How long closing waits for the last messages to arrive.
+const LINGER: Msecs = 2000;
+
+/// How often it looks whether they have.
+const LINGER_TICK: Msecs = 2;
+
+/// A span of time that began when it was made.
+#[derive(Clone, Copy)]
+struct Timeout {
+    start: Instant<Monotonic>,
+    length: Msecs,
+}
+
+impl Timeout {
+    fn new(length: Msecs) -> Self {
+        Self {
+            start: Instant::now(),
+            length,
+        }
+    }
+
+    fn remaining(&self) -> Option<Msecs> {
+        let left = i64::from(self.length) - self.start.elapsed().as_millis();
+        Msecs::try_from(left).ok().filter(|&left| left > 0)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Timers {
+    handshake: Option<Timeout>,
+    /// Since when the send queue has stood at this ticket.
+    stall: Option<(Ticket, Timeout)>,
+    linger: Option<Timeout>,
+}
+
+impl Timers {
+    pub(super) fn set_handshake(&mut self, length: Msecs) {
+        self.handshake = Some(Timeout::new(length));
+    }
+}
+
+impl Connection {
+    pub(super) fn supervise(this: ArcBorrow<'_, Self>) -> Next {
+        let _no_io = work::no_io();
+        let mut parts = this.parts.lock();
+        let mut status = this.status.lock();
+        let (state, broken) = (status.state, status.broken);
+        let unconfirmed = core::mem::take(&mut status.unconfirmed);
+        drop(status);
+
+        if let (true, Some(id)) = (unconfirmed, &parts.id) {
+            // SAFETY: The id is alive. It fails harmlessly if the last word has come since.
+            unsafe { bindings::rdma_notify(id.as_ptr(), bindings::IB_EVENT_COMM_EST) };
+        }
+
+        let progress = this.link().and_then(|link| link.queues().sender.progress());
+        let timers = &mut parts.timers;
+        match state {
+            State::Connecting | State::Negotiating => this.watch_handshake(timers),
+            State::Established => this.watch_sends(timers, progress),
+            State::Closing | State::Closed => {
+                let linger = timers.linger.get_or_insert_with(|| Timeout::new(LINGER));
+                if !broken && progress.is_some() && linger.remaining().is_some() {
+                    return Next::After(LINGER_TICK);
+                }
+                let taken = core::mem::take(&mut *parts);
+                drop(parts);
+                this.tear_down(taken);
+                Next::Stop
+            }
+        }
+    }
+
+    fn watch_handshake(&self, timers: &Timers) -> Next {
+        let Some(timeout) = timers.handshake else {
+            return Next::After(TICK);
+        };
+        timeout.remaining().map_or_else(
+            || {
+                let (name, seconds) = (self.member.handshake, timeout.length / 1000);
+                self.abort(format_args!("timed out: no {name} within {seconds} s"));
+                Next::Wait
+            },
+            Next::After,
+        )
+    }
+
+    fn watch_sends(&self, timers: &mut Timers, progress: Option<Ticket>) -> Next {
+        match timers.stall {
+            Some((ticket, timeout)) if progress == Some(ticket) => {
+                if timeout.remaining().is_none() {
+                    self.abort(format_args!("the peer took nothing for {} s", STALL / 1000));
+                }
+            }
+            _ => timers.stall = progress.map(|ticket| (ticket, Timeout::new(STALL))),
+        }
+        Next::After(TICK)
+    }
+
+    fn tear_down(&self, parts: Parts) {
+        let Parts {
+            id,
+            joined,
+            handler,
+            directory,
+            ..
+        } = parts;
+        self.record_failure();
+
+        // First, because a handler that is waiting for its back end can hold up the rest.
+        if let (true, Some(id)) = (joined, &id) {
+            id.disconnect();
+        }
+        let queues = self.queues.take();
+        self.poller.stop();
+        if let Some(queues) = &queues {
+            queues.qp.drain();
+            // SAFETY: It is drained, and the gate is closed.
+            unsafe { queues.sender.release_steps(&queues.qp) };
+        }
+        // The id goes first: on iWARP it holds the queue pair, whose destruction would wait.
+        drop(id);
+        drop(queues);
+        drop(directory);
+
+        if let Some(handler) = handler {
+            handler.closed();
+        }
+        self.enter_state(&mut self.status.lock(), State::Closed);
+
+        let core = &self.member.core;
+        let mut lists = core.lists.lock();
+        lists.connections.remove(&self.id);
+        self.member.connections.fetch_sub(1, Relaxed);
+        core.left.notify_all();
+    }
+
+    fn record_failure(&self) {
+        let status = self.status.lock();
+        let (stage, Some(cause)) = (status.stage, status.cause) else {
+            return;
+        };
+        drop(status);
+        self.member.core.failures.lock().record(Failure {
+            protocol: self.member.name,
+            peer: self.peer,
+            stage,
+            cause,
+        });
+    }
+}

@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The one `ib_client`, and the devices that it is told of.
+
+use core::{fmt, mem, ptr::NonNull};
+
+use kernel::{
+    container_of,
+    error::{from_result, to_result},
+    new_spinlock_irq,
+    prelude::*,
+    sync::{Arc, SpinLockIrq},
+    types::Opaque,
+};
+use verbena_wire::refill::Pool;
+
+use crate::{
+    bindings,
+    cache::{self, Cache, Shrinker},
+    recv,
+    registry::Core,
+    sysfs::{attributes, Directory},
+    Connection,
+};
+
+/// An RDMA device, and the pools that its connections share.
+///
+/// # Invariants
+///
+/// `raw` is valid while the device's [`Adapter`] exists, and removal keeps that until
+/// no listed connection is on the device. Only those two call methods that use `raw`.
+#[pin_data]
+pub(crate) struct Device {
+    raw: NonNull<bindings::ib_device>,
+    pub(crate) index: u32,
+    pub(crate) node: c_int,
+    pub(crate) cache: Arc<Cache>,
+    #[pin]
+    pub(crate) pool: SpinLockIrq<Pool>,
+}
+
+// SAFETY: ib_core's functions take any thread.
+unsafe impl Send for Device {}
+// SAFETY: As above.
+unsafe impl Sync for Device {}
+
+impl Device {
+    pub(crate) fn as_ptr(&self) -> *mut bindings::ib_device {
+        self.raw.as_ptr()
+    }
+
+    pub(crate) fn limits(&self) -> &bindings::ib_device_attr {
+        // SAFETY: By the invariant. The attributes are fixed before clients hear of a device.
+        unsafe { &(*self.as_ptr()).attrs }
+    }
+
+    /// Whether the device has Send with Invalidate and fast registration.
+    pub(crate) fn can_invalidate(&self) -> bool {
+        self.limits().device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0
+    }
+
+    pub(crate) fn name(&self) -> Name {
+        // SAFETY: By the invariant. A rename can race with this, and gives a mixed name.
+        Name(unsafe { (&raw const (*self.as_ptr()).name).read_volatile() })
+    }
+
+    fn ports(&self) -> core::ops::RangeInclusive<u32> {
+        // SAFETY: By the invariant.
+        unsafe { bindings::rdma_start_port(self.as_ptr())..=bindings::rdma_end_port(self.as_ptr()) }
+    }
+
+    fn transport(&self) -> &'static str {
+        let port = *self.ports().start();
+        // SAFETY: By the invariant, and the port exists.
+        unsafe {
+            if bindings::rdma_protocol_iwarp(self.as_ptr(), port) {
+                "iwarp"
+            } else if bindings::rdma_protocol_roce(self.as_ptr(), port) {
+                "roce"
+            } else {
+                "infiniband"
+            }
+        }
+    }
+
+    fn is_active(&self, port: u32) -> bool {
+        // SAFETY: By the invariant. Zero is valid for every field of the result.
+        unsafe {
+            let mut attributes: bindings::ib_port_attr = mem::zeroed();
+            bindings::ib_query_port(self.as_ptr(), port, &mut attributes) == 0
+                && attributes.state == bindings::IB_PORT_ACTIVE
+        }
+    }
+}
+
+/// A copy of a device's name.
+pub(crate) struct Name([c_char; 64]);
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
+        write!(f, "{}", name.escape_ascii())
+    }
+}
+
+attributes!(ATTRIBUTES, |device: &Device| {
+    c"name" => device.name(),
+    c"transport" => device.transport(),
+    c"ports" => device.ports().count(),
+    c"ports_active" => device.ports().filter(|&port| device.is_active(port)).count(),
+    c"receive_pool_limit" => recv::POOL_LIMIT.get(),
+    c"receive_pool_size" => { device.pool.lock().used() },
+    c"cache_limit" => cache::LIMIT.get(),
+    c"cache_size" => device.cache.counts().size,
+    c"cache_idle" => device.cache.counts().idle,
+    c"cache_hits" => device.cache.counts().hits,
+    c"cache_misses" => device.cache.counts().misses,
+    c"cache_misses_above_limit" => device.cache.counts().misses_above_limit,
+});
+
+/// A registered handler of a device's asynchronous events.
+#[pin_data(PinnedDrop)]
+struct Events {
+    core: Arc<Core>,
+    device: Arc<Device>,
+    #[pin]
+    raw: Opaque<bindings::ib_event_handler>,
+}
+
+// SAFETY: ib_core locks the handler's list, and takes any thread.
+unsafe impl Send for Events {}
+
+impl Events {
+    fn register(core: Arc<Core>, device: Arc<Device>) -> Result<Pin<KBox<Self>>> {
+        let raw_device = device.as_ptr();
+        let init = pin_init!(Self {
+            core,
+            device,
+            // SAFETY: The other fields are ready, and `raw` is pinned until `drop` unregisters it.
+            raw <- Opaque::ffi_init(|raw: *mut bindings::ib_event_handler| unsafe {
+                raw.write_bytes(0, 1);
+                (*raw).device = raw_device;
+                (*raw).handler = Some(Self::callback);
+                bindings::ib_register_event_handler(raw);
+            }),
+        });
+        KBox::pin_init(init, GFP_KERNEL)
+    }
+
+    /// # Safety
+    ///
+    /// Only ib_core may call it, for a registered `Events`. It does so in process context.
+    unsafe extern "C" fn callback(
+        raw: *mut bindings::ib_event_handler,
+        event: *mut bindings::ib_event,
+    ) {
+        // SAFETY: By the caller's promise. The port is only used for an event that has one.
+        let (this, kind, port) = unsafe {
+            let this = &*container_of!(Opaque::cast_from(raw), Self, raw);
+            (this, (*event).event, (*event).element.port_num)
+        };
+        let lists = this.core.lists.lock();
+        let connections = lists.connections.values().filter(|c| c.is_on(&this.device));
+        match kind {
+            bindings::IB_EVENT_PORT_ERR => connections
+                .filter(|connection| connection.port() == Some(port))
+                .for_each(|connection| connection.abort(format_args!("the port went down"))),
+            bindings::IB_EVENT_DEVICE_FATAL => connections
+                .for_each(|connection| connection.abort(format_args!("the adapter failed"))),
+            bindings::IB_EVENT_PORT_ACTIVE | bindings::IB_EVENT_GID_CHANGE => {
+                lists
+                    .listeners
+                    .iter()
+                    .for_each(|listener| listener.review());
+            }
+            _ => {}
+        }
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Events {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: It is registered. This waits for a running callback.
+        unsafe { bindings::ib_unregister_event_handler(self.raw.get()) }
+    }
+}
+
+/// What the core keeps for a device while it is present.
+pub(crate) struct Adapter {
+    pub(crate) device: Arc<Device>,
+    _events: Pin<KBox<Events>>,
+    _directory: Directory<Device>,
+    _shrinker: Shrinker,
+}
+
+impl Adapter {
+    /// # Safety
+    ///
+    /// `raw` must stay valid until [`Self::remove`] has returned for it.
+    unsafe fn add(raw: NonNull<bindings::ib_device>) -> Result {
+        let core = Core::get()?;
+        // SAFETY: By the caller's promise.
+        let (index, node) =
+            unsafe { ((*raw.as_ptr()).index, bindings::ibdev_to_node(raw.as_ptr())) };
+        let init = try_pin_init!(Device {
+            raw,
+            index,
+            cache: Cache::new(node)?,
+            node,
+            pool <- new_spinlock_irq!(Pool::default(), "Device::pool"),
+        });
+        let device = Arc::pin_init(init, GFP_KERNEL)?;
+        let adapter = Self {
+            _events: Events::register(core.clone(), device.clone())?,
+            _directory: core
+                .device_directory
+                .child(index.into(), device.clone(), ATTRIBUTES)?,
+            _shrinker: Shrinker::register(device.cache.clone(), index)?,
+            device,
+        };
+
+        // The event handler takes this lock, so an adapter must not drop under it.
+        let mut lists = core.lists.lock();
+        lists.adapters.reserve(1, GFP_KERNEL)?;
+        lists.adapters.push_within_capacity(adapter)?;
+        lists
+            .listeners
+            .iter()
+            .for_each(|listener| listener.review());
+        Ok(())
+    }
+
+    fn remove(raw: *mut bindings::ib_device) -> Result {
+        let core = Core::get()?;
+        let adapter = {
+            let adapters = &mut core.lists.lock().adapters;
+            let place = adapters
+                .iter()
+                .position(|adapter| adapter.device.as_ptr() == raw);
+            adapters.remove(place.ok_or(ENODEV)?)?
+        };
+        core.evict(
+            |connection| connection.is_on(&adapter.device),
+            |connection: &Connection| connection.abort(format_args!("the adapter was removed")),
+        );
+        Ok(())
+    }
+}
+
+/// The registered `ib_client`.
+pub(crate) struct Client(Pin<KBox<Opaque<bindings::ib_client>>>);
+
+// SAFETY: ib_core locks the client itself, and takes any thread.
+unsafe impl Send for Client {}
+// SAFETY: A shared `Client` offers nothing.
+unsafe impl Sync for Client {}
+
+impl Client {
+    pub(crate) fn register() -> Result<Self> {
+        let raw = KBox::pin(Opaque::<bindings::ib_client>::zeroed(), GFP_KERNEL)?;
+        let client = raw.get();
+        // SAFETY: The client is zeroed, and pinned until `drop` unregisters it.
+        to_result(unsafe {
+            (*client).name = c"verbena".as_char_ptr();
+            (*client).add = Some(Self::add);
+            (*client).remove = Some(Self::remove);
+            bindings::ib_register_client(client)
+        })?;
+        Ok(Self(raw))
+    }
+
+    /// # Safety
+    ///
+    /// Only ib_core may call it.
+    unsafe extern "C" fn add(raw: *mut bindings::ib_device) -> c_int {
+        // SAFETY: If this succeeds, ib_core calls `remove` before the device goes.
+        from_result(|| unsafe { Adapter::add(NonNull::new(raw).ok_or(EINVAL)?) }.map(|()| 0))
+    }
+
+    extern "C" fn remove(raw: *mut bindings::ib_device, _data: *mut c_void) {
+        // It fails only for a device that was never added.
+        let _ = Adapter::remove(raw);
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // SAFETY: It is registered. This removes every device first.
+        unsafe { bindings::ib_unregister_client(self.0.get()) }
+    }
+}

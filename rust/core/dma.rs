@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Message buffers that stay mapped for DMA, and pass between the CPU and the device.
+
+use core::{ptr::NonNull, slice};
+
+use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
+
+use crate::{bindings, device::Device};
+
+/// Which way the bytes in a mapping go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    ToDevice,
+    FromDevice,
+}
+
+impl Direction {
+    pub(crate) fn as_raw(self) -> bindings::dma_data_direction {
+        match self {
+            Self::ToDevice => bindings::DMA_TO_DEVICE,
+            Self::FromDevice => bindings::DMA_FROM_DEVICE,
+        }
+    }
+}
+
+/// Contiguous, initialised memory.
+struct Memory {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+impl Memory {
+    /// kmalloc would round anything above a page up to a power of two.
+    fn new(len: usize, gfp: bindings::gfp_t, node: c_int) -> Result<Self> {
+        let gfp = gfp | bindings::__GFP_ZERO | bindings::__GFP_NOWARN;
+        // SAFETY: Allocation has no preconditions.
+        let start = unsafe {
+            match len {
+                0 => return Err(EINVAL),
+                ..=PAGE_SIZE => bindings::kmalloc_node(len, gfp, node),
+                _ => bindings::alloc_pages_exact(len, gfp),
+            }
+        };
+        let start = NonNull::new(start.cast()).ok_or(ENOMEM)?;
+        Ok(Self { start, len })
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: This mirrors `new`.
+        unsafe {
+            match self.len {
+                ..=PAGE_SIZE => bindings::kfree(self.start.as_ptr().cast()),
+                len => bindings::free_pages_exact(self.start.as_ptr().cast(), len),
+            }
+        }
+    }
+}
+
+/// A mapped message buffer.
+///
+/// The only way to its bytes syncs them for the CPU, and the only way to its
+/// address syncs them for the device.
+///
+/// # Invariants
+///
+/// `memory` is mapped at `address` on `device`, which outlives the region.
+pub(crate) struct Region {
+    memory: Memory,
+    device: *mut bindings::ib_device,
+    address: u64,
+    direction: Direction,
+    /// How many bytes were last synced for the CPU.
+    claimed: usize,
+}
+
+// SAFETY: It owns its memory, and the DMA functions take any thread.
+unsafe impl Send for Region {}
+
+impl Region {
+    /// # Safety
+    ///
+    /// The region must be dropped before `device` is removed.
+    pub(crate) unsafe fn new(
+        device: &Device,
+        len: usize,
+        direction: Direction,
+        gfp: bindings::gfp_t,
+    ) -> Result<Self> {
+        let memory = Memory::new(len, gfp, device.node)?;
+        let (device, start) = (device.as_ptr(), memory.start.as_ptr().cast());
+        // SAFETY: The device is present, and the memory is in the linear map.
+        let address = unsafe {
+            let address = bindings::ib_dma_map_single(device, start, len, direction.as_raw());
+            to_result(bindings::ib_dma_mapping_error(device, address))?;
+            address
+        };
+        Ok(Self {
+            memory,
+            device,
+            address,
+            direction,
+            claimed: 0,
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.memory.len
+    }
+
+    /// Takes the first `len` bytes, or as many as there are, for the CPU.
+    ///
+    /// # Safety
+    ///
+    /// Any work request made from [`Self::hand_over`] must have completed.
+    pub(crate) unsafe fn claim(&mut self, len: usize) -> &mut [u8] {
+        self.claimed = len.min(self.len());
+        let direction = self.direction.as_raw();
+        // SAFETY: The range is mapped, and by the caller's promise the device is done with it.
+        unsafe {
+            bindings::ib_dma_sync_single_for_cpu(
+                self.device,
+                self.address,
+                self.claimed,
+                direction,
+            );
+            slice::from_raw_parts_mut(self.memory.start.as_ptr(), self.claimed)
+        }
+    }
+
+    /// Gives the buffer to the device: what was claimed for a send, all of it for a receive.
+    pub(crate) fn hand_over(&mut self, lkey: u32) -> bindings::ib_sge {
+        let (claimed, direction) = (core::mem::take(&mut self.claimed), self.direction);
+        if claimed > 0 {
+            let direction = direction.as_raw();
+            // SAFETY: The range is mapped.
+            unsafe {
+                bindings::ib_dma_sync_single_for_device(
+                    self.device,
+                    self.address,
+                    claimed,
+                    direction,
+                );
+            }
+        }
+        bindings::ib_sge {
+            addr: self.address,
+            length: match direction {
+                Direction::ToDevice => claimed,
+                Direction::FromDevice => self.len(),
+            } as u32,
+            lkey,
+        }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        let direction = self.direction.as_raw();
+        // SAFETY: By the invariant.
+        unsafe { bindings::ib_dma_unmap_single(self.device, self.address, self.len(), direction) }
+    }
+}

@@ -1,0 +1,303 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The data path of a live connection.
+
+use core::mem::MaybeUninit;
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    time::Msecs,
+};
+
+use crate::{
+    bindings,
+    cache::Cache,
+    device::Device,
+    qp::{Completion, Qp, RECEIVE},
+    recv::{Receiver, Stock},
+    registry::Core,
+    rw::{Stride, REGION_PAGES},
+    send::Sender,
+    work::{self, Next},
+    Buffer, Connection, Handler, Pass, Request, Verdict,
+};
+
+/// How soon to try again when something that no completion announces is short.
+pub(crate) const RETRY: Msecs = 1;
+
+/// The completions taken at once. Each is 72 bytes of stack.
+const BATCH: usize = 8;
+
+/// The batches in one run of the poller, after which other work gets the CPU.
+const BUDGET: u32 = 8;
+
+/// The sizes of a connection's queues. The device's limits may lower the depths.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    /// The slots in the send queue. Requests beyond them wait.
+    pub send_depth: u32,
+    /// The most receives that can ever be posted.
+    pub receive_depth: u32,
+    /// The receives that are kept posted at first.
+    pub receives: u32,
+    /// The longest message that the peer may send.
+    pub receive_size: usize,
+    /// How many megabytes may be in transfer at once, on a device that has to register them.
+    pub transfers: u32,
+    /// How long the peer has until [`Connection::established`].
+    pub handshake_timeout: Msecs,
+}
+
+/// All that a connection has on its device. The queue pair drops before what it may touch.
+#[pin_data]
+pub(crate) struct Queues {
+    pub(crate) qp: Qp,
+    #[pin]
+    pub(crate) sender: Sender,
+    #[pin]
+    pub(crate) receiver: Receiver,
+    pub(crate) handler: Arc<dyn Handler>,
+    pub(crate) device: Arc<Device>,
+    pub(crate) core: Arc<Core>,
+    pub(crate) shape: Shape,
+    pub(crate) stride: Stride,
+    /// For allocation on behalf of a poster.
+    pub(crate) gfp: bindings::gfp_t,
+    /// The RDMA Reads that the queue pair has in flight at most.
+    device_read_depth: u32,
+    /// The RDMA Reads that the peer can serve.
+    read_depth: Atomic<u32>,
+}
+
+impl Queues {
+    /// Wraps `qp` in `room`. Neither can fail, so a queue pair is only ever dropped by teardown.
+    pub(crate) fn new(
+        qp: Qp,
+        device: Arc<Device>,
+        core: Arc<Core>,
+        handler: Arc<dyn Handler>,
+        shape: Shape,
+        read_depth: u8,
+    ) -> impl PinInit<Self> {
+        let stride = Stride {
+            pages: match device.limits().max_fast_reg_page_list_len {
+                0 => REGION_PAGES,
+                pages => pages.min(REGION_PAGES),
+            } as usize,
+            entries: (qp.depths.send / 4 * qp.send_sges.min(qp.read_sges).max(1)) as usize,
+        };
+        pin_init!(Self {
+            sender <- Sender::new(qp.depths.send),
+            receiver <- Receiver::new(device.clone(), shape.receive_size),
+            qp,
+            handler,
+            device,
+            core,
+            shape,
+            stride,
+            gfp: bindings::GFP_NOIO,
+            device_read_depth: read_depth.into(),
+            read_depth: Atomic::new(read_depth.into()),
+        })
+    }
+
+    /// Whether the peer serves fewer reads than the queue pair would issue.
+    pub(crate) fn fences_reads(&self) -> bool {
+        self.read_depth.load(Relaxed) < self.device_read_depth
+    }
+}
+
+/// Access to a connection's queues, from [`Connection::link`].
+///
+/// Teardown waits for every link, so hold one only for as long as the work takes.
+pub struct Link<'a> {
+    connection: &'a Connection,
+    queues: Pass<'a, Pin<KBox<Queues>>>,
+}
+
+impl<'a> Link<'a> {
+    pub(crate) fn new(connection: &'a Connection, queues: Pass<'a, Pin<KBox<Queues>>>) -> Self {
+        Self { connection, queues }
+    }
+
+    pub(crate) fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    /// The connection.
+    #[inline]
+    pub fn connection(&self) -> &'a Connection {
+        self.connection
+    }
+
+    /// An empty request.
+    ///
+    /// It fails only when memory is short and the connection's reserve is in flight.
+    pub fn request(&self) -> Result<Request<'_>> {
+        Ok(Request::new(self, self.queues.sender.handle(&self.queues)?))
+    }
+
+    /// An empty request, sleeping until there is one. It fails only if the connection closes.
+    ///
+    /// The [`Handler`] must not call it: completions are what it waits for.
+    pub fn request_wait(&self) -> Result<Request<'_>> {
+        loop {
+            match self.request() {
+                Err(_) if !self.connection.is_closing() => work::sleep(RETRY),
+                result => return result,
+            }
+        }
+    }
+
+    /// A buffer of `len` bytes, from 1 to [`Buffer::MAX_LEN`]. It may sleep.
+    pub fn buffer(&self, len: u32) -> Result<Buffer> {
+        Cache::get(&self.queues.device.cache, len)
+    }
+
+    /// The number of requests that wait for room in the send queue.
+    pub fn waiting_requests(&self) -> u32 {
+        self.queues.sender.waiting()
+    }
+
+    /// The number of receives that stay posted. Grant the peer no more than this.
+    pub fn receives(&self) -> u32 {
+        self.queues.receiver.kept.load(Relaxed)
+    }
+
+    /// Asks for `count` receives to stay posted. [`Self::receives`] follows as memory allows.
+    pub fn want_receives(&self, count: u32) {
+        let wanted = &self.queues.receiver.wanted;
+        let before = wanted.load(Relaxed);
+        if count != before {
+            wanted.store(count, Relaxed);
+        }
+        if count > before {
+            self.connection.poller.kick();
+        }
+    }
+
+    /// Posts `wanted` receives now, and fails if it cannot post `essential` of them.
+    ///
+    /// It sleeps, and the [`Handler`] must not call it.
+    pub fn provide_receives(&self, essential: u32, wanted: u32) -> Result {
+        let receiver = &self.queues.receiver;
+        let mut stock = receiver.stock.lock();
+        receiver.wanted.store(wanted.max(essential), Relaxed);
+        receiver.refill(&self.queues, &mut stock, essential)?;
+        if self.receives() < essential {
+            return Err(E2BIG);
+        }
+        Ok(())
+    }
+
+    /// The most RDMA Reads that are in flight at once.
+    pub fn read_depth(&self) -> u32 {
+        self.queues.read_depth.load(Relaxed)
+    }
+
+    /// Keeps the RDMA Reads in flight within `depth`, and returns the limit now in force.
+    ///
+    /// A connected queue pair's depth is fixed, so any lower one means a read at a time.
+    pub fn limit_read_depth(&self, depth: u32) -> u32 {
+        if depth < self.read_depth() {
+            self.queues.read_depth.store(depth.min(1), Relaxed);
+        }
+        self.read_depth()
+    }
+
+    /// Handles completions. `hung_up` says that no more will come from the peer.
+    pub(crate) fn poll(&self, hung_up: bool) -> Next {
+        let (connection, queues) = (self.connection, self.queues());
+        let mut stock = queues.receiver.stock.lock();
+        let mut room = [const { MaybeUninit::uninit() }; BATCH];
+
+        for _ in 0..BUDGET {
+            let Ok(completions) = queues.qp.poll(&mut room) else {
+                connection.abort(format_args!("the adapter cannot be polled"));
+                return Next::Wait;
+            };
+            let mut ticket = None;
+            let error = completions.iter().find(|completion| {
+                if completion.status() != bindings::IB_WC_SUCCESS {
+                    return true;
+                }
+                self.record(completion, &mut stock, &mut ticket);
+                false
+            });
+
+            queues.sender.complete(self, ticket);
+            let verdict = self.deliver(&mut stock);
+            if let Some(error) = error {
+                self.report(error, &mut stock);
+                // Receives may have been skipped, so no later completion can be trusted.
+                return Next::Stop;
+            }
+            if completions.len() < BATCH {
+                if hung_up {
+                    connection.disconnected();
+                } else if queues.qp.arm() {
+                    continue;
+                }
+                return match verdict {
+                    Verdict::Done => Next::Wait,
+                    Verdict::Later => Next::After(RETRY),
+                };
+            }
+        }
+        Next::After(0)
+    }
+
+    fn record(&self, completion: &Completion, stock: &mut Stock, ticket: &mut Option<u64>) {
+        let id = self.connection.id;
+        if completion.id() == RECEIVE {
+            stock.complete(completion);
+            self.queues.receiver.count(completion.bytes());
+            // SAFETY: It has no preconditions.
+            unsafe { bindings::trace_receive(id, completion.bytes()) };
+        } else if completion.id() != 0 {
+            *ticket = Some(completion.id());
+            // SAFETY: It has no preconditions.
+            unsafe { bindings::trace_complete(id, completion.id()) };
+        }
+    }
+
+    /// Gives the handler the messages that have arrived, keeping the queue above its mark.
+    fn deliver(&self, stock: &mut Stock) -> Verdict {
+        let (connection, queues) = (self.connection, self.queues());
+        while !connection.is_closing() {
+            if let Err(error) = queues.receiver.refill(queues, stock, 0) {
+                connection.abort(format_args!("the adapter refused a receive: {error:?}"));
+                break;
+            }
+            let Some(message) = stock.next() else { break };
+            match queues.handler.received(self, message) {
+                Verdict::Done => stock.consume(),
+                Verdict::Later => return Verdict::Later,
+            }
+        }
+        Verdict::Done
+    }
+
+    #[cold]
+    fn report(&self, error: &Completion, stock: &mut Stock) {
+        let (connection, status) = (self.connection, error.status_name());
+        match (error.id(), error.status()) {
+            (_, bindings::IB_WC_WR_FLUSH_ERR) => connection.disconnected(),
+            (RECEIVE, bindings::IB_WC_LOC_LEN_ERR | bindings::IB_WC_LOC_QP_OP_ERR) => {
+                let size = stock.next_size();
+                connection.abort(format_args!(
+                    "long message: it does not fit {size} bytes ({status})"
+                ));
+            }
+            (RECEIVE, _) => connection.abort(format_args!("a receive failed: {status}")),
+            (_, bindings::IB_WC_RETRY_EXC_ERR) => {
+                connection.abort(format_args!("the peer does not answer ({status})"));
+            }
+            _ => connection.abort(format_args!("a send or transfer failed: {status}")),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A transport's presence in the core.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
+
+use crate::{configfs, failure::Name, registry::Core, Setting};
+
+/// What the core needs to know about a transport.
+pub struct Protocol {
+    /// Its name in sysfs, configfs and the log.
+    pub name: &'static CStr,
+    /// What it calls the stage between connecting and [`Connection::established`].
+    ///
+    /// [`Connection::established`]: crate::Connection::established
+    pub handshake: &'static str,
+    /// Its settings, at most eight.
+    pub settings: &'static [&'static Setting],
+}
+
+/// The part of a registration that connections keep. It points into no transport module.
+pub(crate) struct Member {
+    pub(crate) core: Arc<Core>,
+    pub(crate) name: Name,
+    pub(crate) handshake: Name,
+    /// Changes only under the lock of the core's lists.
+    pub(crate) connections: Atomic<u32>,
+}
+
+/// A registered protocol.
+///
+/// Dropping it closes the protocol's connections, and waits until the core has
+/// let go of their handlers. Drop the protocol's listeners first.
+pub struct Registration {
+    pub(crate) member: Arc<Member>,
+    _settings: configfs::Group,
+}
+
+impl Protocol {
+    /// Registers the protocol for the transport `module`.
+    pub fn register(&self, module: &'static ThisModule) -> Result<Registration> {
+        let core = Core::get()?;
+        let settings = configfs::Group::register(&core.config, module, self.name, self.settings)?;
+        let member = Member {
+            core,
+            name: Name::new(format_args!("{}", self.name.to_str()?)),
+            handshake: Name::new(format_args!("{}", self.handshake)),
+            connections: Atomic::new(0),
+        };
+        Ok(Registration {
+            member: Arc::new(member, GFP_KERNEL)?,
+            _settings: settings,
+        })
+    }
+}
+
+impl Member {
+    pub(crate) fn connections(&self) -> u32 {
+        self.connections.load(Relaxed)
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.member.core.evict(
+            |connection| Arc::ptr_eq(&connection.member, &self.member),
+            |connection| connection.close(),
+        );
+    }
+}

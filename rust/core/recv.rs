@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receive queue, and its share of the device's pool.
+
+use core::ptr;
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex,
+    },
+    types::Opaque,
+};
+use verbena_wire::refill::{self, Need};
+
+use crate::{
+    bindings,
+    device::Device,
+    dma::{Direction, Region},
+    link::Queues,
+    qp::{Completion, RECEIVE},
+    slab::{Fifo, Handle},
+    Received, Setting,
+};
+
+/// The bytes of receive buffers that the connections on one device may hold.
+pub(crate) static POOL_LIMIT: Setting =
+    Setting::number(c"receive_pool_limit", 512 << 20, 1 << 20..=1 << 40);
+
+/// One receive buffer.
+pub(crate) struct Slot {
+    region: Region,
+    /// The message that it holds, once it has completed.
+    len: u32,
+    invalidated: Option<u32>,
+    wr: Opaque<bindings::ib_recv_wr>,
+    sge: Opaque<bindings::ib_sge>,
+}
+
+// SAFETY: Its pointers matter only while it is being posted.
+unsafe impl Send for Slot {}
+
+/// A connection's receive buffers. It must be dropped after the queue pair.
+///
+/// # Invariants
+///
+/// The device may write only to the slots in `posted`, and fills them in order.
+pub(crate) struct Stock {
+    posted: Fifo<Slot>,
+    /// Messages that the handler has not yet taken.
+    arrived: Fifo<Slot>,
+    spent: Fifo<Slot>,
+    size: usize,
+    /// What the slots take from the pool.
+    bytes: u64,
+    device: Arc<Device>,
+}
+
+impl Stock {
+    fn allocate(&mut self, queues: &Queues, need: Need) -> Result<Handle<Slot>> {
+        let size = self.size as u64;
+        if !self.device.pool.lock().take(size, need, POOL_LIMIT.get()) {
+            return Err(ENOBUFS);
+        }
+        let effort = if need == Need::Essential {
+            0
+        } else {
+            bindings::__GFP_NORETRY
+        };
+        let gfp = bindings::GFP_NOIO | bindings::__GFP_NOWARN | effort;
+        // SAFETY: The slot stays in `queues`, which the device outlasts.
+        let region = unsafe { Region::new(&self.device, self.size, Direction::FromDevice, gfp) };
+        let slot = region.and_then(|region| {
+            let slot = Slot {
+                region,
+                len: 0,
+                invalidated: None,
+                wr: Opaque::uninit(),
+                sge: Opaque::uninit(),
+            };
+            queues.core.receives.alloc(slot, gfp)
+        });
+        match slot {
+            Ok(_) => self.bytes += size,
+            Err(_) => self.device.pool.lock().give(size),
+        }
+        slot
+    }
+
+    fn free(&mut self, slot: Handle<Slot>) {
+        let size = slot.region.len() as u64;
+        self.bytes -= size;
+        self.device.pool.lock().give(size);
+    }
+
+    /// The buffers that stand behind the peer's credits.
+    fn level(&self) -> u32 {
+        self.posted.len() + self.arrived.len()
+    }
+
+    /// Posts buffers, with one doorbell, up to a level of `goal`.
+    ///
+    /// Only a failure to reach `essential`, or to post, is an error.
+    fn post(&mut self, queues: &Queues, goal: u32, essential: u32) -> Result {
+        let mut first = ptr::null_mut();
+        let mut link: *mut *mut bindings::ib_recv_wr = &raw mut first;
+        let mut shortage = Ok(());
+
+        while self.level() < goal {
+            let need = if self.level() < essential {
+                Need::Essential
+            } else {
+                Need::Growth(self.bytes)
+            };
+            let mut slot = match self
+                .spent
+                .pop()
+                .map_or_else(|| self.allocate(queues, need), Ok)
+            {
+                Ok(slot) => slot,
+                Err(error) => {
+                    shortage = if need == Need::Essential {
+                        Err(error)
+                    } else {
+                        Ok(())
+                    };
+                    break;
+                }
+            };
+            let (sge, wr) = (slot.region.hand_over(queues.qp.lkey), slot.wr.get());
+            // SAFETY: `link` points to `first` or into the slot before, which does not move.
+            unsafe {
+                slot.sge.get().write(sge);
+                wr.write_bytes(0, 1);
+                (*wr).__bindgen_anon_1.wr_id = RECEIVE;
+                (*wr).sg_list = slot.sge.get();
+                (*wr).num_sge = 1;
+                link.write(wr);
+                link = &raw mut (*wr).next;
+            }
+            self.posted.push_back(slot);
+        }
+
+        if !first.is_null() {
+            // SAFETY: `posted` keeps the slots until they complete or the queue pair is gone.
+            unsafe { queues.qp.post_recv(first) }?;
+        }
+        shortage
+    }
+
+    /// Records the message in the oldest posted buffer.
+    pub(crate) fn complete(&mut self, completion: &Completion) {
+        if let Some(mut slot) = self.posted.pop() {
+            slot.len = completion.bytes();
+            slot.invalidated = completion.invalidated();
+            self.arrived.push_back(slot);
+        }
+    }
+
+    /// The oldest message that the handler has not taken.
+    pub(crate) fn next(&mut self) -> Option<Received<'_>> {
+        self.arrived.front().map(|slot| Received {
+            invalidated: slot.invalidated,
+            // SAFETY: The slot has completed, by the invariant.
+            bytes: unsafe { slot.region.claim(slot.len as usize) },
+        })
+    }
+
+    /// Lets go of the message that [`Self::next`] returned.
+    pub(crate) fn consume(&mut self) {
+        match self.arrived.pop() {
+            Some(slot) if slot.region.len() == self.size => self.spent.push_front(slot),
+            Some(slot) => self.free(slot),
+            None => {}
+        }
+    }
+
+    /// The size of the buffer that the next message goes to.
+    pub(crate) fn next_size(&mut self) -> usize {
+        self.posted
+            .front()
+            .map_or(self.size, |slot| slot.region.len())
+    }
+}
+
+impl Drop for Stock {
+    fn drop(&mut self) {
+        let mut pool = self.device.pool.lock();
+        pool.give(self.bytes);
+        pool.leave();
+    }
+}
+
+/// Keeps a number of receives posted.
+#[pin_data]
+pub(crate) struct Receiver {
+    /// The poller holds it while the handler runs, so sysfs does not take it.
+    #[pin]
+    pub(crate) stock: Mutex<Stock>,
+    /// The low-water mark that the transport asks for.
+    pub(crate) wanted: Atomic<u32>,
+    /// The mark that there are buffers for.
+    pub(crate) kept: Atomic<u32>,
+    pub(crate) peak: Atomic<u32>,
+    pub(crate) messages: Atomic<u64>,
+    pub(crate) bytes: Atomic<u64>,
+}
+
+impl Receiver {
+    pub(crate) fn new(device: Arc<Device>, size: usize) -> impl PinInit<Self> {
+        device.pool.lock().join();
+        let stock = Stock {
+            posted: Fifo::new(),
+            arrived: Fifo::new(),
+            spent: Fifo::new(),
+            size,
+            bytes: 0,
+            device,
+        };
+        pin_init!(Self {
+            stock <- new_mutex!(stock, "Receiver::stock"),
+            wanted: Atomic::new(0),
+            kept: Atomic::new(0),
+            peak: Atomic::new(0),
+            messages: Atomic::new(0),
+            bytes: Atomic::new(0),
+        })
+    }
+
+    /// Counts a message. Only the poller calls it.
+    pub(crate) fn count(&self, bytes: u32) {
+        self.messages
+            .store(self.messages.load(Relaxed) + 1, Relaxed);
+        self.bytes
+            .store(self.bytes.load(Relaxed) + u64::from(bytes), Relaxed);
+    }
+
+    /// Posts a batch if the queue has fallen below its mark, and frees what it has too much.
+    ///
+    /// The first `essential` buffers may use the part of the pool that growth may not.
+    pub(crate) fn refill(&self, queues: &Queues, stock: &mut Stock, essential: u32) -> Result {
+        let depth = queues.qp.depths.receive;
+        let mark = self.wanted.load(Relaxed).min(depth);
+        let goal = refill::stock(mark, depth);
+
+        if stock.level() < mark {
+            stock.post(queues, goal, essential)?;
+            self.peak
+                .store(self.peak.load(Relaxed).max(stock.level()), Relaxed);
+        }
+        self.kept.store(mark.min(stock.level()), Relaxed);
+        while stock.level() + stock.spent.len() > goal {
+            let Some(slot) = stock.spent.pop() else { break };
+            stock.free(slot);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work-request handles.
+
+use core::mem::ManuallyDrop;
+
+use kernel::{prelude::*, types::Opaque};
+use verbena_wire::{ledger::Ticket, Remote};
+
+use crate::{
+    bindings,
+    dma::{Direction, Region},
+    link::Queues,
+    qp::Qp,
+    rw::{Step, Transfer},
+    send::Chain,
+    slab::Handle,
+    Buffer, Link,
+};
+
+/// A message of up to this many bytes needs no allocation.
+const SHORT_MESSAGE: usize = 192;
+
+/// One request on a send queue: a transfer, a message, or the one and then the other.
+///
+/// It owns all that the device may read or write for it. It is in one of three places:
+/// a [`Request`], where the CPU may use its memory; the sender's waiting or posted list,
+/// where it may not; or the sender's spares, empty.
+pub(crate) struct Wr {
+    /// Its place in the ledger, once it is posted.
+    pub(crate) ticket: Ticket,
+    /// Whether someone waits for its completion.
+    pub(crate) signal: bool,
+    /// The last step of `transfer`, or an earlier step of a later request's.
+    pub(crate) step: Step,
+    pub(crate) transfer: Option<Transfer>,
+    /// The message's length, which is zero if there is none.
+    pub(crate) message_len: u32,
+    invalidate: Option<u32>,
+    short: Region,
+    long: Option<Region>,
+    send: Opaque<bindings::ib_send_wr>,
+    sge: Opaque<bindings::ib_sge>,
+}
+
+// SAFETY: Its pointers lead only to what it, or a later request on the same queue, owns.
+unsafe impl Send for Wr {}
+
+impl Wr {
+    pub(crate) fn new(queues: &Queues, gfp: bindings::gfp_t) -> Result<Handle<Self>> {
+        let wr = Self {
+            ticket: 0,
+            signal: false,
+            step: Step::new(),
+            transfer: None,
+            message_len: 0,
+            invalidate: None,
+            // SAFETY: A handle is always in `queues` or borrows it, and the device outlasts that.
+            short: unsafe { Region::new(&queues.device, SHORT_MESSAGE, Direction::ToDevice, gfp) }?,
+            long: None,
+            send: Opaque::uninit(),
+            sge: Opaque::uninit(),
+        };
+        queues.core.requests.alloc(wr, gfp | bindings::__GFP_NOWARN)
+    }
+
+    /// Whether its transfer, if it has one, is all in steps.
+    pub(crate) fn is_prepared(&self) -> bool {
+        self.transfer.as_ref().is_none_or(Transfer::is_prepared)
+    }
+
+    /// The slots that it takes in the send queue.
+    pub(crate) fn slots(&self) -> u32 {
+        self.step.chain.len() + u32::from(self.message_len > 0)
+    }
+
+    /// The memory that its completion frees.
+    pub(crate) fn footprint(&self) -> u32 {
+        let buffer = self
+            .transfer
+            .as_ref()
+            .map_or(0, |transfer| transfer.buffer.footprint());
+        buffer + self.long.as_ref().map_or(0, |long| long.len() as u32)
+    }
+
+    /// Adds its work requests to `chain`.
+    ///
+    /// # Safety
+    ///
+    /// The handle must not be dropped or changed until the chain has been posted.
+    pub(crate) unsafe fn link(&mut self, chain: &mut Chain, qp: &Qp) {
+        chain.append(&mut self.step.chain);
+        if self.message_len == 0 {
+            return;
+        }
+        let sge = self
+            .long
+            .as_mut()
+            .unwrap_or(&mut self.short)
+            .hand_over(qp.lkey);
+        let send = self.send.get();
+        // SAFETY: Both are ours, zero is valid for a request, and a handle's object never moves.
+        unsafe {
+            self.sge.get().write(sge);
+            send.write_bytes(0, 1);
+            (*send).sg_list = self.sge.get();
+            (*send).num_sge = 1;
+            (*send).ex.invalidate_rkey = self.invalidate.unwrap_or(0);
+            (*send).opcode = match self.invalidate {
+                Some(_) => bindings::IB_WR_SEND_WITH_INV,
+                None => bindings::IB_WR_SEND,
+            };
+            chain.push(send);
+        }
+    }
+
+    /// Empties a handle whose step is released. It returns the transfer, if there was one.
+    pub(crate) fn reset(&mut self) -> Option<Transfer> {
+        self.signal = false;
+        self.message_len = 0;
+        self.invalidate = None;
+        self.long = None;
+        self.transfer.take()
+    }
+}
+
+/// A request that is being put together, from [`Link::request`].
+///
+/// Requests reach the peer in the order in which they are posted. Posting never fails and
+/// never drops one: if the send queue is full it waits there, and if the device refuses it
+/// the connection fails.
+pub struct Request<'a> {
+    link: &'a Link<'a>,
+    wr: ManuallyDrop<Handle<Wr>>,
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn new(link: &'a Link<'a>, wr: Handle<Wr>) -> Self {
+        Self {
+            link,
+            wr: ManuallyDrop::new(wr),
+        }
+    }
+
+    /// Sets the message to `parts`, one after the other.
+    ///
+    /// It allocates, and so can fail, only for a message of more than 192 bytes.
+    pub fn message(&mut self, parts: &[&[u8]]) -> Result {
+        let len = parts.iter().map(|part| part.len()).sum();
+        let queues = self.link.queues();
+        let wr = &mut **self.wr;
+        wr.message_len = 0;
+        wr.long = match len {
+            ..=SHORT_MESSAGE => None,
+            // SAFETY: As in `Wr::new`.
+            _ => {
+                Some(unsafe { Region::new(&queues.device, len, Direction::ToDevice, queues.gfp) }?)
+            }
+        };
+        // SAFETY: A handle comes to a `Request` new, or after its last use has completed.
+        let mut room = unsafe { wr.long.as_mut().unwrap_or(&mut wr.short).claim(len) };
+        for part in parts {
+            let (here, rest) = room.split_at_mut_checked(part.len()).ok_or(EINVAL)?;
+            here.copy_from_slice(part);
+            room = rest;
+        }
+        wr.message_len = len.try_into()?;
+        Ok(())
+    }
+
+    /// Has the message invalidate one of the peer's keys.
+    pub fn invalidate(&mut self, key: u32) {
+        self.wr.invalidate = Some(key);
+    }
+
+    /// Writes the first `len` bytes of `buffer` to the peer, ahead of the message.
+    ///
+    /// Posting may then sleep.
+    pub fn write(&mut self, buffer: Buffer, len: u32, to: Remote) {
+        self.wr.transfer = Some(Transfer::new(buffer, 0..len, to, Direction::ToDevice, 0));
+    }
+
+    /// Has [`Connection::close`] wait, for a short while, until the peer has this request.
+    ///
+    /// [`Connection::close`]: crate::Connection::close
+    pub fn deliver_before_close(&mut self) {
+        self.wr.signal = true;
+    }
+
+    /// Queues the request.
+    pub fn post(self) {
+        if self.wr.message_len > 0 || !self.wr.is_prepared() {
+            let mut this = ManuallyDrop::new(self);
+            // SAFETY: `this` is never dropped, so the handle is taken once.
+            let wr = unsafe { ManuallyDrop::take(&mut this.wr) };
+            this.link.queues().sender.submit(this.link, wr);
+        }
+    }
+
+    /// Fills `buffer`, from `offset` to its end, out of the peer's memory. It may sleep.
+    ///
+    /// [`Handler::fetched`] then gets the buffer and `tag`, unless the connection ends first.
+    ///
+    /// [`Handler::fetched`]: crate::Handler::fetched
+    pub fn fetch(mut self, buffer: Buffer, offset: u32, from: Remote, tag: u32) {
+        if self.link.read_depth() == 0 {
+            return self
+                .link
+                .connection()
+                .fail(format_args!("the peer allows no RDMA Read"));
+        }
+        let range = offset..buffer.size();
+        self.wr.transfer = Some(Transfer::new(
+            buffer,
+            range,
+            from,
+            Direction::FromDevice,
+            tag,
+        ));
+        self.wr.signal = true;
+        self.post();
+    }
+}
+
+impl Drop for Request<'_> {
+    fn drop(&mut self) {
+        // SAFETY: The field is not used again.
+        let wr = unsafe { ManuallyDrop::take(&mut self.wr) };
+        self.link.queues().sender.recycle(wr);
+    }
+}

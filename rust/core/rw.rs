@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RDMA Read and Write, through ib_core's `rdma_rw`.
+
+use core::{ops::Range, ptr};
+
+use kernel::{page::PAGE_SIZE, prelude::*, types::Opaque};
+use verbena_wire::Remote;
+
+use crate::{bindings, dma::Direction, qp::Qp, send::Chain, Buffer};
+
+/// `rdma_rw` makes its memory regions no larger than this many pages.
+pub(crate) const REGION_PAGES: u32 = 256;
+
+/// How much one [`Step`] may move.
+#[derive(Clone, Copy)]
+pub(crate) struct Stride {
+    /// `rdma_rw` counts entries where it should count pages, so it overfills a memory
+    /// region if it is given more than one region's worth of long entries.
+    pub(crate) pages: usize,
+    /// Keeps a step of a fragmented buffer within its share of the send queue.
+    pub(crate) entries: usize,
+}
+
+/// Data on its way between a [`Buffer`] and a peer's memory.
+pub(crate) struct Transfer {
+    pub(crate) buffer: Buffer,
+    pub(crate) direction: Direction,
+    /// What the handler is told when a read is complete.
+    pub(crate) tag: u32,
+    /// Where the next step goes to, or comes from.
+    remote: Remote,
+    /// The buffer's extents that no step has taken yet.
+    left: Range<usize>,
+}
+
+impl Transfer {
+    pub(crate) fn new(
+        mut buffer: Buffer,
+        range: Range<u32>,
+        remote: Remote,
+        direction: Direction,
+        tag: u32,
+    ) -> Self {
+        Self {
+            left: 0..buffer.select(range),
+            buffer,
+            direction,
+            tag,
+            remote,
+        }
+    }
+
+    pub(crate) fn is_prepared(&self) -> bool {
+        self.left.is_empty()
+    }
+
+    /// How many extents the next step takes, and whether they are the last.
+    pub(crate) fn next_step(&mut self, stride: Stride) -> (usize, bool) {
+        let mut pages = 0;
+        let fitting = self.buffer.extents()[self.left.clone()]
+            .iter()
+            .take(stride.entries)
+            .take_while(|extent| {
+                pages += (extent.offset as usize % PAGE_SIZE + extent.length as usize)
+                    .div_ceil(PAGE_SIZE);
+                pages <= stride.pages
+            });
+        let count = fitting.count().max(1);
+        (count, count >= self.left.len())
+    }
+}
+
+/// What `rdma_rw_ctx_init` was given, for `rdma_rw_ctx_destroy`.
+struct Mapped {
+    list: *mut bindings::scatterlist,
+    entries: u32,
+    direction: Direction,
+}
+
+/// The work requests that move one part of a [`Transfer`].
+///
+/// # Invariants
+///
+/// While `mapped` is `Some`, `context` is initialised and does not move, and the
+/// transfer's buffer is alive.
+pub(crate) struct Step {
+    context: Opaque<bindings::rdma_rw_ctx>,
+    mapped: Option<Mapped>,
+    pub(crate) chain: Chain,
+    pub(crate) bytes: u32,
+    /// Whether it holds one of the queue pair's few memory regions.
+    pub(crate) registers: bool,
+}
+
+impl Step {
+    pub(crate) const fn new() -> Self {
+        Self {
+            context: Opaque::uninit(),
+            mapped: None,
+            chain: Chain::new(),
+            bytes: 0,
+            registers: false,
+        }
+    }
+
+    pub(crate) fn direction(&self) -> Option<Direction> {
+        self.mapped.as_ref().map(|mapped| mapped.direction)
+    }
+
+    /// Maps the next `count` extents of `transfer`, and builds the requests. It may sleep.
+    ///
+    /// With `fence`, each RDMA Read waits for the one before. `EAGAIN` says that all memory
+    /// regions are in use.
+    ///
+    /// # Safety
+    ///
+    /// The step must be released. Until it is released again, it must not move and the
+    /// transfer's buffer must not be dropped.
+    pub(crate) unsafe fn prepare(
+        &mut self,
+        qp: &Qp,
+        transfer: &mut Transfer,
+        count: usize,
+        fence: bool,
+    ) -> Result {
+        let (direction, remote) = (transfer.direction, transfer.remote);
+        let extents = &mut transfer.buffer.extents()[transfer.left.start..][..count];
+        let bytes = extents.iter().map(|extent| extent.length).sum();
+        let (list, entries) = (extents.as_mut_ptr(), count.try_into()?);
+        let (context, raw) = (self.context.get(), qp.as_ptr());
+
+        // SAFETY: The list is valid and not empty, and stays so by the caller's promise.
+        // The requests belong to the context, and end in a null pointer.
+        unsafe {
+            context.write_bytes(0, 1);
+            kernel::error::to_result(bindings::rdma_rw_ctx_init(
+                context,
+                raw,
+                qp.port,
+                list,
+                entries,
+                0,
+                remote.address,
+                remote.key,
+                direction.as_raw(),
+            ))?;
+            let mut next =
+                bindings::rdma_rw_ctx_wrs(context, raw, qp.port, ptr::null_mut(), ptr::null_mut());
+            while !next.is_null() {
+                let wr = next;
+                next = (*wr).next;
+                let registers = (*wr).opcode == bindings::IB_WR_REG_MR;
+                self.registers |= registers;
+                (*wr).send_flags = if fence {
+                    bindings::IB_SEND_FENCE as c_int
+                } else {
+                    0
+                };
+                self.chain.push(wr);
+            }
+        }
+
+        self.mapped = Some(Mapped {
+            list,
+            entries,
+            direction,
+        });
+        self.bytes = bytes;
+        transfer.left.start += count;
+        transfer.remote = remote.advance(bytes);
+        Ok(())
+    }
+
+    /// Unmaps the step, if it was prepared.
+    ///
+    /// # Safety
+    ///
+    /// `qp` must be the queue pair that it was prepared for. If it was posted, it must
+    /// have completed, or the queue pair been drained.
+    pub(crate) unsafe fn release(&mut self, qp: &Qp) {
+        let Some(Mapped {
+            list,
+            entries,
+            direction,
+        }) = self.mapped.take()
+        else {
+            return;
+        };
+        let (context, direction) = (self.context.get(), direction.as_raw());
+        // SAFETY: By the invariant and the caller's promise.
+        unsafe {
+            bindings::rdma_rw_ctx_destroy(context, qp.as_ptr(), qp.port, list, entries, direction)
+        };
+        *self = Self::new();
+    }
+}

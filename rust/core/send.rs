@@ -1,0 +1,358 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The send queue.
+
+use core::ptr;
+
+use kernel::{
+    new_spinlock_irq,
+    prelude::*,
+    sync::{SpinLockIrq, SpinLockIrqGuard},
+};
+use verbena_wire::ledger::{Ledger, Ticket, SIGNAL_REQUESTS};
+
+use crate::{
+    bindings,
+    dma::Direction,
+    link::{Queues, RETRY},
+    qp::Qp,
+    request::Wr,
+    slab::{Fifo, Handle},
+    Link,
+};
+
+/// The handles that a connection always has. With this many in flight one is signalled,
+/// so they come back even when no more can be allocated.
+const RESERVE: u32 = SIGNAL_REQUESTS + 2;
+
+/// The most idle handles that a connection keeps.
+const MAX_SPARES: u32 = 128;
+
+/// A list of work requests, for one doorbell.
+///
+/// # Invariants
+///
+/// `first` leads through `len` valid requests to `last`, or both are null.
+pub(crate) struct Chain {
+    first: *mut bindings::ib_send_wr,
+    last: *mut bindings::ib_send_wr,
+    len: u32,
+}
+
+impl Chain {
+    pub(crate) const fn new() -> Self {
+        Self {
+            first: ptr::null_mut(),
+            last: ptr::null_mut(),
+            len: 0,
+        }
+    }
+
+    pub(crate) fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// # Safety
+    ///
+    /// `wr` must stay valid, and in no other use, for as long as it is in a chain.
+    pub(crate) unsafe fn push(&mut self, wr: *mut bindings::ib_send_wr) {
+        // SAFETY: By the caller's promise.
+        unsafe { (*wr).next = ptr::null_mut() };
+        self.append(&mut Self {
+            first: wr,
+            last: wr,
+            len: 1,
+        });
+    }
+
+    /// Moves all of `other` to the end.
+    pub(crate) fn append(&mut self, other: &mut Self) {
+        let other = core::mem::replace(other, Self::new());
+        if other.len == 0 {
+            return;
+        }
+        // SAFETY: By the invariant.
+        match unsafe { self.last.as_mut() } {
+            Some(last) => last.next = other.first,
+            None => self.first = other.first,
+        }
+        self.last = other.last;
+        self.len += other.len;
+    }
+
+    /// Has the last request report its completion as `ticket`.
+    fn signal(&mut self, ticket: Ticket) {
+        // SAFETY: By the invariant.
+        if let Some(last) = unsafe { self.last.as_mut() } {
+            last.__bindgen_anon_1.wr_id = ticket;
+            last.send_flags |= bindings::IB_SEND_SIGNALED as c_int;
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    pub(crate) messages: u64,
+    pub(crate) message_bytes: u64,
+    pub(crate) read_bytes: u64,
+    pub(crate) written_bytes: u64,
+    pub(crate) doorbells: u64,
+    pub(crate) signals: u64,
+    pub(crate) peak_slots: u32,
+    pub(crate) peak_waiting: u32,
+}
+
+struct State {
+    ledger: Ledger,
+    /// Requests that have no room in the queue yet, or whose turn it is not.
+    waiting: Fifo<Wr>,
+    /// Requests that the device may be working on, oldest first.
+    posted: Fifo<Wr>,
+    spares: Fifo<Wr>,
+    /// Someone has taken the first waiting request to prepare it, and will post the rest.
+    preparing: bool,
+    counts: Counts,
+}
+
+type Guard<'a> = SpinLockIrqGuard<'a, State>;
+
+/// Posts requests in order, and keeps each until the device is done with it.
+///
+/// Posting and retiring share a lock, so a completion cannot overtake the record of its
+/// request. It must be dropped after the queue pair.
+#[pin_data]
+pub(crate) struct Sender {
+    #[pin]
+    state: SpinLockIrq<State>,
+}
+
+impl Sender {
+    pub(crate) fn new(depth: u32) -> impl PinInit<Self> {
+        let state = State {
+            ledger: Ledger::new(depth),
+            waiting: Fifo::new(),
+            posted: Fifo::new(),
+            spares: Fifo::new(),
+            preparing: false,
+            counts: Counts::default(),
+        };
+        pin_init!(Self {
+            state <- new_spinlock_irq!(state, "Sender::state"),
+        })
+    }
+
+    /// Allocates the handles that let the connection go on without memory.
+    pub(crate) fn reserve(&self, queues: &Queues) -> Result {
+        for _ in 0..RESERVE {
+            let wr = Wr::new(queues, bindings::GFP_NOIO)?;
+            self.state.lock().spares.push_back(wr);
+        }
+        Ok(())
+    }
+
+    /// An empty handle.
+    pub(crate) fn handle(&self, queues: &Queues) -> Result<Handle<Wr>> {
+        let spare = self.state.lock().spares.pop();
+        spare.map_or_else(|| Wr::new(queues, queues.gfp), Ok)
+    }
+
+    /// Takes back a handle that is not posted.
+    pub(crate) fn recycle(&self, mut wr: Handle<Wr>) {
+        wr.reset();
+        self.state.lock().spares.push_front(wr);
+    }
+
+    pub(crate) fn submit(&self, link: &Link<'_>, wr: Handle<Wr>) {
+        let mut state = self.state.lock();
+        state.waiting.push_back(wr);
+        state.counts.peak_waiting = state.counts.peak_waiting.max(state.waiting.len());
+        self.pump(link, state);
+    }
+
+    /// Frees the requests up to `ticket`, hands over what they fetched, and posts more.
+    pub(crate) fn complete(&self, link: &Link<'_>, ticket: Option<Ticket>) {
+        let queues = link.queues();
+        let mut state = self.state.lock();
+        if let Some(ticket) = ticket {
+            if !state.ledger.retire(ticket) {
+                return link
+                    .connection()
+                    .abort(format_args!("the adapter completed nothing of ours"));
+            }
+            let mut done = Fifo::new();
+            while let Some(wr) = state.posted.pop_if(|wr| wr.ticket <= ticket) {
+                done.push_back(wr);
+            }
+            drop(state);
+
+            let mut emptied = Fifo::new();
+            while let Some(mut wr) = done.pop() {
+                // SAFETY: It has completed. A transfer's earlier steps were released before it.
+                unsafe { wr.step.release(&queues.qp) };
+                let transfer = wr.reset();
+                emptied.push_back(wr);
+                if let Some(read) = transfer.filter(|t| t.direction == Direction::FromDevice) {
+                    // The handler may need a handle, and these may be the only ones.
+                    self.keep(&mut self.state.lock(), &mut emptied);
+                    queues.handler.fetched(link, read.tag, read.buffer);
+                }
+            }
+            state = self.state.lock();
+            self.keep(&mut state, &mut emptied);
+            return self.pump(link, state);
+        }
+        self.pump(link, state);
+    }
+
+    fn keep(&self, state: &mut State, emptied: &mut Fifo<Wr>) {
+        while state.spares.len() < MAX_SPARES {
+            let Some(wr) = emptied.pop() else { break };
+            state.spares.push_front(wr);
+        }
+    }
+
+    /// Posts waiting requests until one does not fit.
+    fn pump<'a>(&'a self, link: &Link<'_>, mut state: Guard<'a>) {
+        while !state.preparing {
+            if let Err(error) = Self::post_prepared(link, &mut state) {
+                return link
+                    .connection()
+                    .abort(format_args!("the adapter refused a send: {error:?}"));
+            }
+            let Some(mut wr) = state.waiting.pop_if(|wr| !wr.is_prepared()) else {
+                return;
+            };
+
+            state.preparing = true;
+            drop(state);
+            let earlier = self.prepare(link.queues(), &mut wr);
+            state = self.state.lock();
+            state.preparing = false;
+            state.waiting.push_front(wr);
+
+            match earlier {
+                Ok(None) => {}
+                Ok(Some(earlier)) => state.waiting.push_front(earlier),
+                // A completion will bring back memory regions; memory may take longer.
+                Err(error) if error == EAGAIN || error == ENOMEM => {
+                    return link.connection().poller.kick_after(RETRY);
+                }
+                Err(error) => {
+                    return link
+                        .connection()
+                        .abort(format_args!("cannot map a transfer: {error:?}"));
+                }
+            }
+        }
+    }
+
+    /// Prepares the next step of a transfer: the last in `wr`, any other in a new handle.
+    fn prepare(&self, queues: &Queues, wr: &mut Wr) -> Result<Option<Handle<Wr>>> {
+        let transfer = wr.transfer.as_mut().ok_or(EINVAL)?;
+        let (count, last) = transfer.next_step(queues.stride);
+        let fence = transfer.direction == Direction::FromDevice && queues.fences_reads();
+        let mut earlier = if last {
+            None
+        } else {
+            Some(self.handle(queues)?)
+        };
+        let step = earlier
+            .as_mut()
+            .map_or(&mut wr.step, |earlier| &mut earlier.step);
+
+        // SAFETY: The step is unused, and is in a handle. `pump` queues it no later than the
+        // request that owns the buffer, and the sender releases steps in order.
+        match unsafe { step.prepare(&queues.qp, transfer, count, fence) } {
+            Ok(()) => Ok(earlier),
+            Err(error) => {
+                earlier
+                    .into_iter()
+                    .for_each(|earlier| self.recycle(earlier));
+                Err(error)
+            }
+        }
+    }
+
+    /// Posts, with one doorbell, the prepared requests at the front that fit.
+    fn post_prepared(link: &Link<'_>, state: &mut State) -> Result {
+        let qp = &link.queues().qp;
+        let mut chain = Chain::new();
+
+        while let Some(wr) = state.waiting.front().filter(|wr| wr.is_prepared()) {
+            let Some(ticket) = state.ledger.admit(wr.slots(), wr.footprint()) else {
+                break;
+            };
+            wr.ticket = ticket;
+            // SAFETY: The handle goes to `posted`, which nobody can touch before the unlock.
+            unsafe { wr.link(&mut chain, qp) };
+
+            let counts = &mut state.counts;
+            let signal = wr.signal || wr.step.registers || state.ledger.signal_due();
+            if signal {
+                chain.signal(ticket);
+                state.ledger.signal();
+                counts.signals += 1;
+            }
+            counts.messages += u64::from(wr.message_len > 0);
+            counts.message_bytes += u64::from(wr.message_len);
+            match wr.step.direction() {
+                Some(Direction::FromDevice) => counts.read_bytes += u64::from(wr.step.bytes),
+                _ => counts.written_bytes += u64::from(wr.step.bytes),
+            }
+            let id = link.connection().id;
+            // SAFETY: It has no preconditions.
+            unsafe { bindings::trace_post(id, ticket, wr.message_len, wr.step.bytes, signal) };
+
+            if let Some(wr) = state.waiting.pop() {
+                state.posted.push_back(wr);
+            }
+        }
+
+        if chain.len == 0 {
+            return Ok(());
+        }
+        state.counts.doorbells += 1;
+        state.counts.peak_slots = state.counts.peak_slots.max(state.ledger.in_use());
+        // SAFETY: `posted` keeps the whole chain until it completes or the queue pair is gone,
+        // however much of it the device takes.
+        unsafe { qp.post_send(chain.first) }
+    }
+
+    /// Unmaps every transfer, which `rdma_rw` needs the queue pair for. The buffers stay.
+    ///
+    /// # Safety
+    ///
+    /// `qp` must be this sender's, and drained. Nothing may be posted afterwards.
+    pub(crate) unsafe fn release_steps(&self, qp: &Qp) {
+        let mut released = Fifo::new();
+        loop {
+            let mut state = self.state.lock();
+            let Some(mut wr) = state.posted.pop().or_else(|| state.waiting.pop()) else {
+                state.posted = released;
+                return;
+            };
+            drop(state);
+            // SAFETY: By the caller's promise, and `released` keeps the buffers.
+            unsafe { wr.step.release(qp) };
+            released.push_back(wr);
+        }
+    }
+
+    /// The number of requests that wait for room.
+    pub(crate) fn waiting(&self) -> u32 {
+        self.state.lock().waiting.len()
+    }
+
+    /// How far the queue has got, if the device still owes a completion.
+    pub(crate) fn progress(&self) -> Option<Ticket> {
+        let state = self.state.lock();
+        state
+            .ledger
+            .awaiting_completion()
+            .then(|| state.ledger.retired())
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        self.state.lock().counts
+    }
+}

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The core of Verbena's RDMA transports: a safe interface to ib_core and rdma_cm.
+//!
+//! A transport registers a [`Protocol`] and opens a [`Listener`]. Each
+//! [`Connection`] then calls the transport's [`Handler`] with the messages that
+//! arrive. To send, the transport enters the connection, which gives a [`Link`],
+//! and posts a [`Request`] on that. Bulk data moves in [`Buffer`]s.
+//!
+//! The core owns everything that a device may touch, and frees it in the right
+//! order when the connection ends. Nothing that a transport can keep points into
+//! a device: a `Connection` that has closed just refuses entry.
+
+use kernel::{prelude::*, sync::Arc};
+
+#[path = "../bindings/bindings.rs"]
+mod bindings;
+
+mod address;
+mod buffer;
+mod cache;
+mod cm;
+mod configfs;
+mod connection;
+mod device;
+mod dma;
+mod failure;
+mod gate;
+mod link;
+mod listener;
+mod protocol;
+mod qp;
+mod recv;
+mod registry;
+mod request;
+mod rw;
+mod send;
+mod setting;
+mod slab;
+mod sysfs;
+mod text;
+mod work;
+
+pub use address::{read_address, write_address};
+pub use buffer::Buffer;
+pub use connection::{Connection, Handler, Received, Verdict};
+pub use gate::{Gate, Pass};
+pub use link::{Link, Shape};
+pub use listener::{Acceptor, Listener, Offer, Terms};
+pub use protocol::{Protocol, Registration};
+pub use request::Request;
+pub use setting::Setting;
+
+module! {
+    type: Module,
+    name: "verbena_core",
+    authors: ["The Verbena developers"],
+    description: "Core of the Verbena RDMA transports",
+    license: "GPL v2",
+}
+
+static SETTINGS: [&Setting; 3] = [&cache::LIMIT, &cache::WATERMARK, &recv::POOL_LIMIT];
+
+/// The fields drop in order: nothing reaches the core once it is withdrawn.
+struct Module {
+    _settings: configfs::Group,
+    _client: device::Client,
+    _core: registry::Published,
+}
+
+impl kernel::Module for Module {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let core: Arc<registry::Core> = registry::Core::new(module)?;
+        let settings = configfs::Group::register(&core.config, module, c"core", &SETTINGS)?;
+        let published = registry::Published::new(core);
+        Ok(Self {
+            _settings: settings,
+            _client: device::Client::register()?,
+            _core: published,
+        })
+    }
+}
