@@ -6,13 +6,21 @@
 # /lib/modules has our modules in updates/, so by default they win, as on a user's
 # machine. /lab/kernel/FLAVOUR has the kernel's own index, which knows only C.
 
+kmod_unused() {
+	[[ $(<"/sys/module/$1/refcnt") == 0 ]]
+}
+
 # kmod_unload NAME
 #
 # The core goes with its last user, so that the C modules are measured without it.
 kmod_unload() {
 	local holders
 
-	[[ ! -d /sys/module/$1 ]] || rmmod "$1"
+	if [[ -d /sys/module/$1 ]]; then
+		# A connection holds its module for a moment after the logout has returned.
+		retry 30 kmod_unused "$1"
+		rmmod "$1"
+	fi
 	holders=(/sys/module/verbena_core/holders/*)
 	[[ ! -d /sys/module/verbena_core ]] || ((${#holders[@]})) || rmmod verbena_core
 }

@@ -30,11 +30,10 @@ links_configure() {
 	} | ip -batch -
 }
 
-# Undoes what tests do to links: RDMA devices, netem, cuts.
+# Undoes what tests do to links: netem, cuts, changed MTUs and lost addresses.
 links_reset() {
 	local link
 
-	soft_rdma_remove
 	if [[ -d /sys/module/sch_netem ]]; then
 		for link in eth0 eth1; do
 			[[ $(tc qdisc show dev $link) != *netem* ]] || tc qdisc del dev $link root
@@ -54,7 +53,6 @@ soft_rdma_add() {
 }
 
 # soft_rdma_remove [DEVICE...]
-# shellcheck disable=SC2120
 soft_rdma_remove() {
 	local device
 

@@ -85,7 +85,7 @@ console() (
 
 	qemu_runs "${1:-}" || die "usage: console server|client, while that guest runs"
 	size=$(stty size) || exit
-	socat -,rawer "unix-connect:$LAB_RUN/$1/terminal" <&0 &
+	socat -d0 -,rawer "unix-connect:$LAB_RUN/$1/terminal" <&0 &
 	call -t 0 "$1" guest_terminal "${TERM:-vt100}" "${size% *}" "${size#* }" || true
 	kill $! 2>/dev/null || true
 	wait

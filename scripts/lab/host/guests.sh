@@ -18,9 +18,9 @@
 # lab_stop
 #	Pulls the plug.
 # lab_reset
-#	Leaves the running guests as if just booted: calls the functions named in the
-#	array LAB_RESET_HOOKS, unloads the transports, removes RDMA devices and netem,
-#	and restores the links.
+#	Leaves the running guests clean: restores the links and removes netem, calls
+#	the functions named in the array LAB_RESET_HOOKS, unloads the transports, and
+#	removes the RDMA devices. Upper layers such as LIO stay loaded.
 # lab_guests
 #	Prints the names of the guests, one for each kernel.
 # lab_accelerator
@@ -87,12 +87,14 @@ lab_start() {
 
 guest_reset() {
 	kmod_reset
-	links_reset
+	soft_rdma_remove
 }
 
 lab_reset() {
 	local hook
 
+	# First, because a logout over a cut link waits for minutes.
+	each_guest call links_reset
 	for hook in "${LAB_RESET_HOOKS[@]}"; do
 		"$hook"
 	done

@@ -41,7 +41,8 @@ qemu_start() {
 		case $wiring in
 		listen) netdev+=,server=on ;;
 		connect) netdev+=,reconnect-ms=100 ;;
-		alone) netdev=hubport,hubid=$link ;;
+		# One hub for both, because a port with no peer stalls its sender.
+		alone) netdev=hubport,hubid=0 ;;
 		esac
 		qemu+=(-netdev "$netdev,id=link$link" -device
 			"virtio-net-pci,netdev=link$link,mac=52:54:00:00:0$link:0$host,host_mtu=9000,romfile=")
