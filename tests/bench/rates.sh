@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Rates and packets, between two guests.
+
+# A module that was just loaded is slow until QEMU has translated it.
+RATES_WARM_UP_MS=200
+
+# measure_rates ROUNDS SECONDS ROW...
+#
+# The host's speed drifts, so the turns are short, and each round starts one pairing
+# later. Turns cannot be as short as a row: both modules have one name, and changing
+# them takes longer than several rows do.
+measure_rates() {
+	local rounds=$1 seconds=$2 count=${#BENCH_PAIRINGS[@]} round turn pairing
+	shift 2
+
+	lab_start
+	for ((round = 1; round <= rounds; round++)); do
+		for ((turn = 0; turn < count; turn++)); do
+			pairing=${BENCH_PAIRINGS[(round - 1 + turn) % count]}
+			say "rates, round $round of $rounds: $pairing"
+			bench_connect "$pairing"
+			bench_prove "$pairing"
+			bench_fio rate "pairing=$pairing" "round=$round" -- \
+				"$RATES_WARM_UP_MS" $((seconds * 1000)) "$@"
+		done
+	done
+}

@@ -1,0 +1,172 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""Usage: report.py SAMPLES
+
+Prints the tables for a file of samples, even from a run that was cut short.
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from demangle import demangle
+from layout import paragraph, table
+from samples import Row, Sample, group
+
+BASELINE = "c-c"
+ACCELERATORS = {"kvm": "KVM", "tcg": "TCG (emulated CPUs)"}
+# Idle time counts as instructions. /proc/uptime cannot tell less than this from none.
+IDLE_RESOLUTION_MS = 20
+# guest/memory.sh does not note blocks up to this size.
+SMALL_BLOCK_KIB = 32
+
+
+def heading(run: Sample) -> Iterator[str]:
+    yield f"# {run['protocol']} over Soft-RoCE"
+    yield paragraph(
+        f"Linux {run['kernel']} in {run['cpus']}-CPU QEMU guests under "
+        f"{ACCELERATORS[run['accelerator']]}, with RAM-backed storage and no RDMA "
+        f"hardware. A pairing names the {run['server']}, then the {run['client']}: "
+        '"c" is the kernel\'s module and "ours" is Verbena\'s.'
+    )
+
+
+def spread(ratios: list[float]) -> list[str]:
+    if not ratios:
+        return ["", ""]
+    return [f"{median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"]
+
+
+def rates(samples: list[Sample]) -> Iterator[str]:
+    lines = []
+    for row, of_row in group(samples, "row").items():
+        title = Row.parse(row).title
+        pairings = group(of_row, "pairing")
+        baseline = {sample["round"]: sample.rate for sample in pairings[BASELINE]}
+        for pairing, turns in pairings.items():
+            ratios = [
+                turn.rate / baseline[turn["round"]]
+                for turn in turns
+                if pairing != BASELINE and turn["round"] in baseline
+            ]
+            rate = median(turn.rate for turn in turns)
+            packets = median(turn.number("packets") / turn.ios for turn in turns)
+            lines.append(
+                [title, pairing, f"{rate:,.0f}", *spread(ratios), f"{packets:.1f}"]
+            )
+            title = ""
+
+    yield "## Rates"
+    yield paragraph(
+        f"Medians over interleaved rounds ({len(group(samples, 'round'))}). A ratio is "
+        f"to {BASELINE} in the same round, and above 1 is faster. Packets are for each "
+        "I/O, in both directions."
+    )
+    yield table(["work", "pairing", ">I/O per s", ">ratio", "range", ">packets"], lines)
+
+
+def instructions(samples: list[Sample]) -> Iterator[str]:
+    def cell(sample: Sample, baseline: Sample) -> str:
+        text = f"{round(sample.instructions, -2):,.0f}"
+        if sample is not baseline:
+            text += f" ({sample.instructions / baseline.instructions:.2f})"
+        idle = sample.number("ms") - sample.number("busy_ms")
+        if idle > IDLE_RESOLUTION_MS:
+            text += f", {idle / sample.number('ms'):.0%} idle"
+        return text
+
+    pairings = list(group(samples, "pairing"))
+    lines = []
+    for row, of_row in group(samples, "row").items():
+        found = {sample["pairing"]: sample for sample in of_row}
+        cells = (
+            cell(found[p], found[BASELINE]) if p in found else "" for p in pairings
+        )
+        lines.append([Row.parse(row).title, *cells])
+
+    yield "## Instructions per I/O"
+    yield paragraph(
+        "One guest under icount is both ends, so a count covers both, with fio and "
+        f"Soft-RoCE. In brackets is the ratio to {BASELINE}: below 1 is less work."
+    )
+    yield table(["work", *(f">{pairing}" for pairing in pairings)], lines)
+
+
+def held(before: Sample, now: Sample) -> tuple[float, float]:
+    """Returns a connection's KiB after reclaim, and what the cache gave up to it."""
+    count = now.number("connections")
+    kept = before.number("free_kib") - now.number("free_kib")
+    reclaimed = now.number("cache_kib") - now.number("cache_kept_kib")
+    return kept / count, reclaimed / count
+
+
+def largest_block(sample: Sample) -> str:
+    if not sample.number("largest_kib"):
+        return f"{SMALL_BLOCK_KIB} or less"
+    return f"{sample.number('largest_kib'):,} (`{demangle(sample['caller'])}`)"
+
+
+def memory(run: Sample, samples: list[Sample]) -> Iterator[str]:
+    lines = []
+    for side, of_side in group(samples, "side").items():
+        states = group(of_side, "state")
+        before = {sample["pairing"]: sample for sample in states["before"]}
+        for state, name in (("idle", "idle"), ("loaded", "after load")):
+            title = f"{run[side]}, {name}"
+            for sample in states.get(state, []):
+                pairing = sample["pairing"]
+                kib, cache = held(before[pairing], sample)
+                if pairing == BASELINE:
+                    baseline, compared = kib, ["", "", ""]
+                else:
+                    compared = [
+                        f"{kib / baseline:.2f}",
+                        f"{cache:,.0f}",
+                        f"{(kib + cache) / baseline:.2f}",
+                    ]
+                lines.append(
+                    [title, pairing, f"{kib:,.0f}", *compared, largest_block(sample)]
+                )
+                title = ""
+
+    yield "## Memory per connection, in KiB"
+    yield paragraph(
+        f"Held is the drop in free memory over {samples[0]['connections']} connections, "
+        "once the kernel has reclaimed what it can. Cache is a connection's share of "
+        "what our buffer cache gave back then, and the second ratio includes it. The "
+        "largest block is the largest contiguous allocation made while connecting, or "
+        "under load, leaving out those of vmalloc, which can do with single pages."
+    )
+    columns = [">held", ">ratio", ">cache", ">with cache", "largest block"]
+    yield table(["side", "pairing", *columns], lines)
+
+
+def report(run: Sample, samples: list[Sample]) -> Iterator[str]:
+    def of_kind(kind: str) -> list[Sample]:
+        return [sample for sample in samples if sample.kind == kind]
+
+    yield from heading(run)
+    if found := of_kind("rate"):
+        yield from rates(found)
+    if found := of_kind("instructions"):
+        yield from instructions(found)
+    if found := of_kind("memory"):
+        yield from memory(run, found)
+
+
+def main() -> None:
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    path = Path(sys.argv[1])
+    try:
+        run, *samples = map(Sample.parse, path.read_text().splitlines())
+        print("\n\n".join(report(run, samples)))
+    except OSError as error:
+        sys.exit(f"verbena: cannot read {path}: {error.strerror}")
+    except (KeyError, ValueError):
+        sys.exit(f"verbena: {path} is not a file of the benchmark's samples")
+
+
+if __name__ == "__main__":
+    main()

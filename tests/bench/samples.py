@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The benchmark's raw samples: one a line, as KIND KEY=VALUE..."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+PATTERNS = {
+    "randread": "random read",
+    "randwrite": "random write",
+    "randrw": "random read and write",
+}
+UNITS = {"k": (1 << 10, "KiB"), "m": (1 << 20, "MiB"), "": (1, "B")}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One kind of work."""
+
+    title: str
+    size: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Row":
+        pattern, size, depth = text.split(":")
+        number = size.rstrip("km")
+        factor, unit = UNITS[size.removeprefix(number)]
+        title = f"{number} {unit} {PATTERNS.get(pattern, pattern)}, depth {depth}"
+        return cls(title, int(number) * factor)
+
+
+@dataclass(frozen=True)
+class Sample:
+    kind: str
+    fields: dict[str, str]
+
+    @classmethod
+    def parse(cls, line: str) -> "Sample":
+        kind, *pairs = line.split()
+        return cls(kind, dict(pair.split("=", 1) for pair in pairs))
+
+    def __getitem__(self, key: str) -> str:
+        return self.fields[key]
+
+    def number(self, key: str) -> int:
+        return int(self[key])
+
+    @property
+    def row(self) -> Row:
+        return Row.parse(self["row"])
+
+    @property
+    def ios(self) -> float:
+        return self.number("kib") * 1024 / self.row.size
+
+    @property
+    def rate(self) -> float:
+        return self.ios * 1000 / self.number("ms")
+
+    @property
+    def instructions(self) -> float:
+        """For each I/O, if the guest's second was 10^9 instructions."""
+        return 1e9 / self.rate
+
+
+def group(samples: Iterable[Sample], key: str) -> dict[str, list[Sample]]:
+    """Sorts samples by a field, keeping the order in which its values appear."""
+    groups: dict[str, list[Sample]] = {}
+    for sample in samples:
+        groups.setdefault(sample[key], []).append(sample)
+    return groups
