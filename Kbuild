@@ -9,6 +9,10 @@ transport-$(CONFIG_VERBENA_ISERT) += isert
 obj-$(CONFIG_VERBENA_ISERT) += ib_isert.o
 ib_isert-y := rust/isert/isert.o rust/bindings/isert.o
 
+transport-$(CONFIG_VERBENA_ISER) += iser
+obj-$(CONFIG_VERBENA_ISER) += ib_iser.o
+ib_iser-y := rust/iser/iser.o rust/bindings/iser.o
+
 ccflags-y := -I$(src)/include -I$(obj)/rust/bindings
 
 wire := $(obj)/rust/wire/verbena_wire.o

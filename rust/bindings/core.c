@@ -60,6 +60,21 @@ void verbena_shim_ib_dealloc_pd(struct ib_pd *pd)
 	ib_dealloc_pd(pd);
 }
 
+void verbena_shim_ib_dereg_mr(struct ib_mr *mr)
+{
+	ib_dereg_mr(mr);
+}
+
+u32 verbena_shim_ib_inc_rkey(u32 rkey)
+{
+	return ib_inc_rkey(rkey);
+}
+
+void verbena_shim_ib_update_fast_reg_key(struct ib_mr *mr, u8 key)
+{
+	ib_update_fast_reg_key(mr, key);
+}
+
 int verbena_shim_ibdev_to_node(struct ib_device *device)
 {
 	return ibdev_to_node(device);
@@ -116,6 +131,28 @@ void verbena_shim_ib_dma_sync_single_for_device(struct ib_device *device, u64 ad
 	ib_dma_sync_single_for_device(device, address, size, direction);
 }
 
+int verbena_shim_ib_dma_map_sg(struct ib_device *device, struct scatterlist *sg, int entries,
+			       enum dma_data_direction direction)
+{
+	return ib_dma_map_sg(device, sg, entries, direction);
+}
+
+void verbena_shim_ib_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg, int entries,
+				  enum dma_data_direction direction)
+{
+	ib_dma_unmap_sg(device, sg, entries, direction);
+}
+
+u64 verbena_shim_sg_dma_address(struct scatterlist *sg)
+{
+	return sg_dma_address(sg);
+}
+
+u32 verbena_shim_sg_dma_len(struct scatterlist *sg)
+{
+	return sg_dma_len(sg);
+}
+
 /* Memory */
 
 void *verbena_shim_kmalloc_node(size_t size, gfp_t gfp, int node)
@@ -167,6 +204,11 @@ void verbena_shim_sg_init_table(struct scatterlist *sg, unsigned int entries)
 void verbena_shim_sg_set_buf(struct scatterlist *sg, const void *bytes, unsigned int len)
 {
 	sg_set_buf(sg, bytes, len);
+}
+
+struct scatterlist *verbena_shim_sg_next(struct scatterlist *sg)
+{
+	return sg_next(sg);
 }
 
 void verbena_shim_sg_mark_end(struct scatterlist *sg)

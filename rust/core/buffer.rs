@@ -92,7 +92,7 @@ unsafe impl Sync for Block {}
 impl Block {
     /// Allocates `size` bytes, a power of two of at least a page.
     pub(crate) fn new(size: usize, node: c_int) -> Result<KBox<Self>> {
-        let _no_io = crate::work::no_io();
+        let _no_io = crate::work::NoIo::enter();
         let mut order = (size.min(RUN) >> PAGE_SHIFT).ilog2();
         let mut runs = KVVec::with_capacity((size / PAGE_SIZE) >> order, GFP_KERNEL)?;
         let mut pages = scatterlist(size / PAGE_SIZE)?;

@@ -17,6 +17,9 @@ use crate::{
 /// Retry for ever when the peer has no receive, and as often as possible on loss.
 const RETRIES: u8 = 7;
 
+/// The milliseconds that finding an address, or a path, may take.
+const RESOLVE_LIMIT: c_ulong = 5000;
+
 /// Something that takes a [`CmId`]'s events, one at a time, in process context.
 pub(crate) trait Watcher: Sync {
     /// Handles an event. It must not drop the id that the event is for.
@@ -40,6 +43,11 @@ impl Event<'_> {
     pub(crate) fn name(&self) -> &'static str {
         // SAFETY: It returns a static string for any value.
         unsafe { text::from_c(bindings::rdma_event_msg(self.raw.event)) }
+    }
+
+    /// An errno, or for a rejection on InfiniBand and RoCE, its reason.
+    pub(crate) fn status(&self) -> c_int {
+        self.raw.status
     }
 
     /// The reason of a rejection.
@@ -211,26 +219,55 @@ impl CmId {
         to_result(unsafe { bindings::rdma_listen(self.as_ptr(), 0) })
     }
 
-    /// Accepts the request, from within its handler.
-    pub(crate) fn accept(&self, private_data: &[u8], read_depth: u8) -> Result {
-        let mut parameters = bindings::rdma_conn_param {
+    /// Starts finding the device and the link address that lead to `peer`.
+    pub(crate) fn resolve_address(&self, peer: SocketAddr) -> Result {
+        let peer = write_address(peer);
+        let (source, peer) = (core::ptr::null_mut(), (&raw const peer).cast());
+        // SAFETY: By the invariant, and the address is copied.
+        to_result(unsafe {
+            bindings::rdma_resolve_addr(self.as_ptr(), source, peer, RESOLVE_LIMIT)
+        })
+    }
+
+    /// Starts finding the path.
+    pub(crate) fn resolve_route(&self) -> Result {
+        // SAFETY: By the invariant.
+        to_result(unsafe { bindings::rdma_resolve_route(self.as_ptr(), RESOLVE_LIMIT) })
+    }
+
+    fn parameters(&self, private_data: &[u8]) -> Result<bindings::rdma_conn_param> {
+        // SAFETY: By the invariant. Without this, a peer that finds no receive waits for 655 ms.
+        unsafe {
+            bindings::rdma_set_min_rnr_timer(self.as_ptr(), bindings::IB_RNR_TIMER_001_28 as u8)
+        };
+        Ok(bindings::rdma_conn_param {
             private_data: private_data.as_ptr().cast(),
             private_data_len: private_data.len().try_into()?,
             responder_resources: 0,
-            initiator_depth: read_depth,
+            initiator_depth: 0,
             flow_control: 0,
             retry_count: RETRIES,
             rnr_retry_count: RETRIES,
             srq: 0,
             qp_num: 0,
             qkey: 0,
-        };
-        // SAFETY: By the invariant, and the parameters are copied. Without the first call,
-        // a peer that finds no receive would wait for 655 ms.
-        unsafe {
-            bindings::rdma_set_min_rnr_timer(self.as_ptr(), bindings::IB_RNR_TIMER_001_28 as u8);
-            to_result(bindings::rdma_accept(self.as_ptr(), &mut parameters))
-        }
+        })
+    }
+
+    /// Accepts the request, from within its handler. We may issue `read_depth` RDMA Reads.
+    pub(crate) fn accept(&self, private_data: &[u8], read_depth: u8) -> Result {
+        let mut parameters = self.parameters(private_data)?;
+        parameters.initiator_depth = read_depth;
+        // SAFETY: By the invariant, and the parameters are copied.
+        to_result(unsafe { bindings::rdma_accept(self.as_ptr(), &mut parameters) })
+    }
+
+    /// Sends a request, from outside the handler. The peer may issue `read_depth` RDMA Reads.
+    pub(crate) fn connect(&self, private_data: &[u8], read_depth: u8) -> Result {
+        let mut parameters = self.parameters(private_data)?;
+        parameters.responder_resources = read_depth;
+        // SAFETY: As in `accept`.
+        to_result(unsafe { bindings::rdma_connect(self.as_ptr(), &mut parameters) })
     }
 
     /// Tells the peer that the connection is over.

@@ -14,11 +14,13 @@ use kernel::{
     static_lock_class,
     sync::{
         atomic::{Acquire, AtomicFlag, Relaxed, Release},
-        Arc, ArcBorrow, CondVar, Mutex, SetOnce, SpinLockIrq,
+        Arc, ArcBorrow, CondVar, CondVarTimeoutResult, Mutex, SetOnce, SpinLockIrq,
     },
+    time::{msecs_to_jiffies, Msecs},
 };
 
 use crate::{
+    address::Net,
     bindings,
     cm::{CmId, Event, Watcher},
     device::Device,
@@ -28,10 +30,11 @@ use crate::{
     sysfs::Directory,
     text::Text,
     work::{Job, Next},
-    Buffer, Gate, Link,
+    Buffer, Gate, Link, Returned, Shape,
 };
 
 mod attributes;
+mod dial;
 mod setup;
 mod supervisor;
 
@@ -63,8 +66,21 @@ pub trait Handler: Send + Sync {
     /// A [`Request::fetch`](crate::Request::fetch) has filled its buffer.
     fn fetched(&self, _link: &Link<'_>, _tag: u32, _buffer: Buffer) {}
 
+    /// Lent memory is back, after [`Link::recall`] or because the connection is closing.
+    fn returned(&self, _memory: Returned) {}
+
     /// The connection has closed. This is the last call, and the core then drops the handler.
     fn closed(&self);
+}
+
+/// How a transport wants a connection to be made.
+pub struct Terms {
+    /// What is told of the connection's messages.
+    pub handler: Arc<dyn Handler>,
+    /// The sizes of its queues.
+    pub shape: Shape,
+    /// The private data for the peer.
+    pub private_data: KVec<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,13 +118,16 @@ struct Status {
     parting: bool,
     /// A message came before the connection manager's last word.
     unconfirmed: bool,
+    /// What the supervisor must do next to make an outgoing connection.
+    step: Option<dial::Step>,
+    stale_retries: u32,
+    local: Option<SocketAddr>,
 }
 
 /// Where a connection runs.
 struct Place {
     device: Arc<Device>,
     port: u32,
-    local: SocketAddr,
 }
 
 /// What only set-up and the supervisor touch.
@@ -117,7 +136,11 @@ struct Parts {
     id: Option<CmId>,
     /// Whether the peer must be told when the connection ends.
     joined: bool,
-    handler: Option<Arc<dyn Handler>>,
+    terms: Option<Terms>,
+    /// The namespace of an outgoing connection.
+    net: Option<Net>,
+    /// The queues, until there is a connection to use them on.
+    unopened: Option<Pin<KBox<Queues>>>,
     directory: Option<Directory<Connection>>,
     timers: supervisor::Timers,
 }
@@ -133,6 +156,7 @@ pub struct Connection {
     pub(crate) id: u64,
     pub(crate) member: Arc<Member>,
     peer: SocketAddr,
+    outgoing: bool,
     place: SetOnce<Place>,
     #[pin]
     status: SpinLockIrq<Status>,
@@ -155,8 +179,12 @@ pub struct Connection {
 impl Connection {
     /// Lists a new connection, which the caller must go on to [`Self::start`].
     ///
-    /// It fails with `EUSERS` if the protocol has `limit` connections.
-    pub(crate) fn new(member: &Arc<Member>, peer: SocketAddr, limit: u32) -> Result<Arc<Self>> {
+    /// An incoming one has a `limit`, and fails with `EUSERS` if the protocol has that many.
+    pub(crate) fn new(
+        member: &Arc<Member>,
+        peer: SocketAddr,
+        limit: Option<u32>,
+    ) -> Result<Arc<Self>> {
         let core = &member.core;
         let status = Status {
             state: State::Connecting,
@@ -165,11 +193,15 @@ impl Connection {
             broken: false,
             parting: false,
             unconfirmed: false,
+            step: None,
+            stale_retries: 0,
+            local: None,
         };
         let init = pin_init!(Self {
             id: core.new_id(),
             member: member.clone(),
             peer,
+            outgoing: limit.is_none(),
             place: SetOnce::new(),
             status <- new_spinlock_irq!(status, "Connection::status"),
             changed <- new_condvar!("Connection::changed"),
@@ -184,7 +216,7 @@ impl Connection {
         let node = RBTreeNode::new(this.id, this.clone(), GFP_KERNEL)?;
 
         let mut lists = core.lists.lock();
-        if member.connections() >= limit {
+        if limit.is_some_and(|limit| member.connections() >= limit) {
             return Err(EUSERS);
         }
         member.connections.add(1, Relaxed);
@@ -199,7 +231,7 @@ impl Connection {
 
     /// Our address, once it is known.
     pub fn local(&self) -> Option<SocketAddr> {
-        self.place.as_ref().map(|place| place.local)
+        self.status.lock().local
     }
 
     pub(crate) fn is_on(&self, device: &Arc<Device>) -> bool {
@@ -242,7 +274,7 @@ impl Connection {
 
     /// Like [`Self::fail`], for when nothing more can reach the peer.
     #[cold]
-    pub(crate) fn abort(&self, cause: fmt::Arguments<'_>) {
+    pub fn abort(&self, cause: fmt::Arguments<'_>) {
         self.end(Some(cause), true);
     }
 
@@ -259,6 +291,23 @@ impl Connection {
     #[inline]
     pub fn is_closing(&self) -> bool {
         self.closing.load(Relaxed)
+    }
+
+    /// Waits up to `limit` for an outgoing connection to be made. Returns whether it has been.
+    pub fn wait_until_connected(&self, limit: Msecs) -> Result<bool> {
+        let mut left = msecs_to_jiffies(limit);
+        let mut status = self.status.lock();
+        while status.state == State::Connecting {
+            match self.changed.wait_interruptible_timeout(&mut status, left) {
+                CondVarTimeoutResult::Woken { jiffies } => left = jiffies,
+                CondVarTimeoutResult::Timeout => return Ok(false),
+                CondVarTimeoutResult::Signal { .. } => return Err(ERESTARTSYS),
+            }
+        }
+        if status.state >= State::Closing {
+            return Err(ECONNREFUSED);
+        }
+        Ok(true)
     }
 
     /// Sleeps until the connection begins to end, or the caller gets a signal.
@@ -324,6 +373,9 @@ impl Connection {
 
 impl Watcher for Connection {
     fn event(&self, event: &Event<'_>) {
+        if self.outgoing && self.dial_event(event) {
+            return;
+        }
         match event.kind() {
             bindings::RDMA_CM_EVENT_ESTABLISHED => {
                 self.advance(State::Negotiating, self.member.handshake);

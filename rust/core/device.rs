@@ -59,6 +59,11 @@ impl Device {
         self.limits().device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0
     }
 
+    pub(crate) fn parent(&self) -> *mut kernel::bindings::device {
+        // SAFETY: By the invariant. It is set before clients hear of a device.
+        unsafe { (*self.as_ptr()).__bindgen_anon_1.dev.parent.cast() }
+    }
+
     pub(crate) fn name(&self) -> Name {
         // SAFETY: By the invariant. A rename can race with this, and gives a mixed name.
         Name(unsafe { (&raw const (*self.as_ptr()).name).read_volatile() })

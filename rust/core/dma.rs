@@ -10,8 +10,10 @@ use crate::{bindings, device::Device};
 
 /// Which way the bytes in a mapping go.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Direction {
+pub enum Direction {
+    /// The device reads the memory.
     ToDevice,
+    /// The device writes it.
     FromDevice,
 }
 
@@ -25,12 +27,12 @@ impl Direction {
 }
 
 /// Contiguous, initialised memory.
-struct Memory {
+struct Bytes {
     start: NonNull<u8>,
     len: usize,
 }
 
-impl Memory {
+impl Bytes {
     /// kmalloc would round anything above a page up to a power of two.
     fn new(len: usize, gfp: bindings::gfp_t, node: c_int) -> Result<Self> {
         let gfp = gfp | bindings::__GFP_ZERO | bindings::__GFP_NOWARN;
@@ -47,7 +49,7 @@ impl Memory {
     }
 }
 
-impl Drop for Memory {
+impl Drop for Bytes {
     fn drop(&mut self) {
         // SAFETY: This mirrors `new`.
         unsafe {
@@ -68,7 +70,7 @@ impl Drop for Memory {
 ///
 /// `memory` is mapped at `address` on `device`, which outlives the region.
 pub(crate) struct Region {
-    memory: Memory,
+    memory: Bytes,
     device: *mut bindings::ib_device,
     address: u64,
     direction: Direction,
@@ -89,7 +91,7 @@ impl Region {
         direction: Direction,
         gfp: bindings::gfp_t,
     ) -> Result<Self> {
-        let memory = Memory::new(len, gfp, device.node)?;
+        let memory = Bytes::new(len, gfp, device.node)?;
         let (device, start) = (device.as_ptr(), memory.start.as_ptr().cast());
         // SAFETY: The device is present, and the memory is in the linear map.
         let address = unsafe {

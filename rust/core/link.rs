@@ -8,7 +8,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
-        Arc,
+        Arc, SetOnce,
     },
     time::Msecs,
 };
@@ -17,6 +17,7 @@ use crate::{
     bindings,
     cache::Cache,
     device::Device,
+    loan::Loans,
     qp::{Completion, Qp, RECEIVE},
     recv::{Receiver, Stock},
     registry::Core,
@@ -47,6 +48,8 @@ pub struct Shape {
     /// The longest message that the peer may send.
     pub receive_size: usize,
     /// How many megabytes may be in transfer at once, on a device that has to register them.
+    ///
+    /// A connection without transfers never sleeps to make or post a request.
     pub transfers: u32,
     /// How long the peer has until [`Connection::established`].
     pub handshake_timeout: Msecs,
@@ -60,10 +63,10 @@ pub(crate) struct Queues {
     pub(crate) sender: Sender,
     #[pin]
     pub(crate) receiver: Receiver,
+    pub(crate) loans: SetOnce<Pin<KBox<Loans>>>,
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) device: Arc<Device>,
     pub(crate) core: Arc<Core>,
-    pub(crate) shape: Shape,
     pub(crate) stride: Stride,
     /// For allocation on behalf of a poster.
     pub(crate) gfp: bindings::gfp_t,
@@ -91,18 +94,18 @@ impl Queues {
             entries: (qp.depths.send / 4 * qp.send_sges.min(qp.read_sges).max(1)) as usize,
         };
         pin_init!(Self {
-            sender <- Sender::new(qp.depths.send),
-            receiver <- Receiver::new(device.clone(), shape.receive_size),
-            qp,
-            handler,
-            device,
-            core,
-            shape,
-            stride,
-            gfp: bindings::GFP_NOIO,
-            device_read_depth: read_depth.into(),
-            read_depth: Atomic::new(read_depth.into()),
-        })
+                    sender <- Sender::new(qp.depths.send),
+                    receiver <- Receiver::new(device.clone()),
+        loans: SetOnce::new(),
+                    qp,
+                    handler,
+                    device,
+                    core,
+                    stride,
+                    gfp: if shape.transfers > 0 { bindings::GFP_NOIO } else { bindings::GFP_ATOMIC },
+                    device_read_depth: read_depth.into(),
+                    read_depth: Atomic::new(read_depth.into()),
+                })
     }
 
     /// Whether the peer serves fewer reads than the queue pair would issue.
@@ -182,16 +185,33 @@ impl<'a> Link<'a> {
 
     /// Posts `wanted` receives now, and fails if it cannot post `essential` of them.
     ///
-    /// It sleeps, and the [`Handler`] must not call it.
-    pub fn provide_receives(&self, essential: u32, wanted: u32) -> Result {
-        let receiver = &self.queues.receiver;
-        let mut stock = receiver.stock.lock();
-        receiver.wanted.store(wanted.max(essential), Relaxed);
-        receiver.refill(&self.queues, &mut stock, essential)?;
-        if self.receives() < essential {
-            return Err(E2BIG);
-        }
-        Ok(())
+    /// Those posted from now on have `size` bytes. It sleeps, and the [`Handler`] must not call it.
+    pub fn provide_receives(&self, size: usize, essential: u32, wanted: u32) -> Result {
+        self.queues
+            .receiver
+            .provide(&self.queues, size, essential, wanted)
+    }
+
+    /// The most receives that can be posted.
+    pub fn receive_depth(&self) -> u32 {
+        self.queues.qp.depths.receive
+    }
+
+    /// Makes sure that the next `count` calls of [`Self::request`] need no memory.
+    pub fn reserve_requests(&self, count: u32) -> Result {
+        self.queues
+            .sender
+            .stock_up(&self.queues, count, self.queues.gfp)
+    }
+
+    /// Sends what [`Request::post_more`] has left waiting.
+    pub fn ring(&self) {
+        self.queues.sender.complete(self, None);
+    }
+
+    /// The device that the adapter sits on, if it has one. It is valid while the link is.
+    pub fn parent_device(&self) -> *mut kernel::bindings::device {
+        self.queues.device.parent()
     }
 
     /// The most RDMA Reads that are in flight at once.
@@ -201,10 +221,14 @@ impl<'a> Link<'a> {
 
     /// Keeps the RDMA Reads in flight within `depth`, and returns the limit now in force.
     ///
-    /// A connected queue pair's depth is fixed, so any lower one means a read at a time.
+    /// A connected queue pair's depth is fixed, so for the side that issues the reads, any
+    /// lower one means a read at a time.
     pub fn limit_read_depth(&self, depth: u32) -> u32 {
         if depth < self.read_depth() {
-            self.queues.read_depth.store(depth.min(1), Relaxed);
+            let issues = self.queues.qp.depths.transfers > 0;
+            self.queues
+                .read_depth
+                .store(if issues { depth.min(1) } else { depth }, Relaxed);
         }
         self.read_depth()
     }
@@ -212,6 +236,9 @@ impl<'a> Link<'a> {
     /// Handles completions. `hung_up` says that no more will come from the peer.
     pub(crate) fn poll(&self, hung_up: bool) -> Next {
         let (connection, queues) = (self.connection, self.queues());
+        if let Some(loans) = queues.loans.as_ref() {
+            loans.grow_if_short();
+        }
         let mut stock = queues.receiver.stock.lock();
         let mut room = [const { MaybeUninit::uninit() }; BATCH];
 

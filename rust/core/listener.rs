@@ -23,7 +23,7 @@ use crate::{
     protocol::Member,
     sysfs::{attributes, Directory},
     work::{Job, Next},
-    Connection, Handler, Registration, Shape,
+    Connection, Registration, Terms,
 };
 
 /// How often a listener that is waiting tries again. iWARP reports no address changes.
@@ -38,16 +38,6 @@ pub struct Offer<'a> {
     pub private_data: &'a [u8],
     /// Whether the device can invalidate a peer's key with a Send.
     pub can_invalidate: bool,
-}
-
-/// How a transport wants a connection to be accepted.
-pub struct Terms {
-    /// What is told of the connection's messages.
-    pub handler: Arc<dyn Handler>,
-    /// The sizes of its queues.
-    pub shape: Shape,
-    /// The private data for the peer.
-    pub private_data: KVec<u8>,
 }
 
 /// The transport behind a [`Listener`].
@@ -173,7 +163,7 @@ impl Watcher for Wish {
     fn request(&self, request: Incoming<'_>, event: &Event<'_>) {
         let Ok(peer) = request.peer() else { return };
         let limit = self.acceptor.max_connections();
-        let cause = match Connection::new(&self.member, peer, limit) {
+        let cause = match Connection::new(&self.member, peer, Some(limit)) {
             Ok(connection) => {
                 let accepted = Connection::accept(connection, request, event, &*self.acceptor);
                 return if accepted {

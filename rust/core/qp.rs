@@ -11,7 +11,10 @@ use core::{
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
-    sync::atomic::{Atomic, Relaxed},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
 };
 
 use crate::{bindings, cm::CmId, device::Device, text, work, Connection};
@@ -28,11 +31,23 @@ const DRAIN_LIMIT: u32 = 5000;
 /// More scatter entries than this make each slot of the send queue larger for little gain.
 const MAX_SGES: u32 = 16;
 
-struct Pd(NonNull<bindings::ib_pd>);
+/// A protection domain. Its users each hold a reference.
+pub(crate) struct Pd(NonNull<bindings::ib_pd>);
+
+// SAFETY: The verbs take any thread.
+unsafe impl Send for Pd {}
+// SAFETY: As above.
+unsafe impl Sync for Pd {}
+
+impl Pd {
+    pub(crate) fn as_ptr(&self) -> *mut bindings::ib_pd {
+        self.0.as_ptr()
+    }
+}
 
 impl Drop for Pd {
     fn drop(&mut self) {
-        // SAFETY: It is ours, and `Qp` drops its users first.
+        // SAFETY: It is ours, and has no user left.
         unsafe { bindings::ib_dealloc_pd(self.0.as_ptr()) }
     }
 }
@@ -66,7 +81,7 @@ pub(crate) struct Depths {
 pub(crate) struct Qp {
     raw: NonNull<bindings::ib_qp>,
     cq: Cq,
-    _pd: Pd,
+    pub(crate) pd: Arc<Pd>,
     pub(crate) port: u32,
     /// The key to local memory by DMA address. A peer cannot use it.
     pub(crate) lkey: u32,
@@ -111,7 +126,7 @@ impl Qp {
         // attributes, for which zero is valid, are only read during the calls.
         unsafe {
             let pd = from_err_ptr(bindings::__ib_alloc_pd(raw_device, 0, name))?;
-            let pd = Pd(NonNull::new(pd).ok_or(ENOMEM)?);
+            let pd = Arc::new(Pd(NonNull::new(pd).ok_or(ENOMEM)?), GFP_KERNEL)?;
 
             let vectors = u32::try_from((*raw_device).num_comp_vectors)?.max(1);
             let attributes = bindings::ib_cq_init_attr {
@@ -151,7 +166,7 @@ impl Qp {
                 cq,
                 port,
                 lkey: (*pd.0.as_ptr()).local_dma_lkey,
-                _pd: pd,
+                pd,
                 depths,
                 send_sges: (*raw.as_ptr()).max_write_sge,
                 read_sges: (*raw.as_ptr()).max_read_sge,

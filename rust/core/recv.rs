@@ -204,18 +204,19 @@ pub(crate) struct Receiver {
     /// The mark that there are buffers for.
     pub(crate) kept: Atomic<u32>,
     pub(crate) peak: Atomic<u32>,
+    pub(crate) size: Atomic<usize>,
     pub(crate) messages: Atomic<u64>,
     pub(crate) bytes: Atomic<u64>,
 }
 
 impl Receiver {
-    pub(crate) fn new(device: Arc<Device>, size: usize) -> impl PinInit<Self> {
+    pub(crate) fn new(device: Arc<Device>) -> impl PinInit<Self> {
         device.pool.lock().join();
         let stock = Stock {
             posted: Fifo::new(),
             arrived: Fifo::new(),
             spent: Fifo::new(),
-            size,
+            size: 0,
             bytes: 0,
             device,
         };
@@ -224,9 +225,32 @@ impl Receiver {
             wanted: Atomic::new(0),
             kept: Atomic::new(0),
             peak: Atomic::new(0),
+            size: Atomic::new(0),
             messages: Atomic::new(0),
             bytes: Atomic::new(0),
         })
+    }
+
+    /// Keeps `wanted` receives posted, of `size` bytes from now on, and no fewer than `essential`.
+    pub(crate) fn provide(
+        &self,
+        queues: &Queues,
+        size: usize,
+        essential: u32,
+        wanted: u32,
+    ) -> Result {
+        let mut stock = self.stock.lock();
+        stock.size = size;
+        self.size.store(size, Relaxed);
+        while let Some(slot) = stock.spent.pop_if(|slot| slot.region.len() != size) {
+            stock.free(slot);
+        }
+        self.wanted.store(wanted.max(essential), Relaxed);
+        self.refill(queues, &mut stock, essential)?;
+        if self.kept.load(Relaxed) < essential {
+            return Err(E2BIG);
+        }
+        Ok(())
     }
 
     /// Counts a message. Only the poller calls it.

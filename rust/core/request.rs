@@ -11,6 +11,7 @@ use crate::{
     bindings,
     dma::{Direction, Region},
     link::Queues,
+    mr::KeyChange,
     qp::Qp,
     rw::{Step, Transfer},
     send::Chain,
@@ -20,6 +21,9 @@ use crate::{
 
 /// A message of up to this many bytes needs no allocation.
 const SHORT_MESSAGE: usize = 192;
+
+/// The most scatter entries in one message.
+pub(crate) const MESSAGE_SGES: usize = 8;
 
 /// One request on a send queue: a transfer, a message, or the one and then the other.
 ///
@@ -39,8 +43,15 @@ pub(crate) struct Wr {
     invalidate: Option<u32>,
     short: Region,
     long: Option<Region>,
+    /// The loan that cannot be returned before this request has completed.
+    pub(crate) loan: Option<u32>,
+    /// What is done to a key ahead of the message.
+    pub(crate) key_change: Option<KeyChange>,
+    /// The message, and then the `attached` pieces of lent memory.
+    pub(crate) sges: [bindings::ib_sge; MESSAGE_SGES],
+    pub(crate) attached: usize,
+    key_wr: Opaque<bindings::ib_reg_wr>,
     send: Opaque<bindings::ib_send_wr>,
-    sge: Opaque<bindings::ib_sge>,
 }
 
 // SAFETY: Its pointers lead only to what it, or a later request on the same queue, owns.
@@ -58,8 +69,16 @@ impl Wr {
             // SAFETY: A handle is always in `queues` or borrows it, and the device outlasts that.
             short: unsafe { Region::new(&queues.device, SHORT_MESSAGE, Direction::ToDevice, gfp) }?,
             long: None,
+            loan: None,
+            key_change: None,
+            sges: [bindings::ib_sge {
+                addr: 0,
+                length: 0,
+                lkey: 0,
+            }; MESSAGE_SGES],
+            attached: 0,
+            key_wr: Opaque::uninit(),
             send: Opaque::uninit(),
-            sge: Opaque::uninit(),
         };
         queues.core.requests.alloc(wr, gfp | bindings::__GFP_NOWARN)
     }
@@ -71,7 +90,16 @@ impl Wr {
 
     /// The slots that it takes in the send queue.
     pub(crate) fn slots(&self) -> u32 {
-        self.step.chain.len() + u32::from(self.message_len > 0)
+        self.step.chain.len()
+            + u32::from(self.key_change.is_some())
+            + u32::from(self.message_len > 0)
+    }
+
+    pub(crate) fn attached_len(&self) -> u32 {
+        self.sges[1..][..self.attached]
+            .iter()
+            .map(|sge| sge.length)
+            .sum()
     }
 
     /// The memory that its completion frees.
@@ -90,10 +118,17 @@ impl Wr {
     /// The handle must not be dropped or changed until the chain has been posted.
     pub(crate) unsafe fn link(&mut self, chain: &mut Chain, qp: &Qp) {
         chain.append(&mut self.step.chain);
+        if let Some(change) = &self.key_change {
+            // SAFETY: The request is ours, and a handle's object never moves.
+            unsafe {
+                self.key_wr.get().write(change.request());
+                chain.push(self.key_wr.get().cast());
+            }
+        }
         if self.message_len == 0 {
             return;
         }
-        let sge = self
+        self.sges[0] = self
             .long
             .as_mut()
             .unwrap_or(&mut self.short)
@@ -101,10 +136,9 @@ impl Wr {
         let send = self.send.get();
         // SAFETY: Both are ours, zero is valid for a request, and a handle's object never moves.
         unsafe {
-            self.sge.get().write(sge);
             send.write_bytes(0, 1);
-            (*send).sg_list = self.sge.get();
-            (*send).num_sge = 1;
+            (*send).sg_list = self.sges.as_mut_ptr();
+            (*send).num_sge = 1 + self.attached as c_int;
             (*send).ex.invalidate_rkey = self.invalidate.unwrap_or(0);
             (*send).opcode = match self.invalidate {
                 Some(_) => bindings::IB_WR_SEND_WITH_INV,
@@ -120,6 +154,9 @@ impl Wr {
         self.message_len = 0;
         self.invalidate = None;
         self.long = None;
+        self.loan = None;
+        self.key_change = None;
+        self.attached = 0;
         self.transfer.take()
     }
 }
@@ -130,8 +167,8 @@ impl Wr {
 /// never drops one: if the send queue is full it waits there, and if the device refuses it
 /// the connection fails.
 pub struct Request<'a> {
-    link: &'a Link<'a>,
-    wr: ManuallyDrop<Handle<Wr>>,
+    pub(crate) link: &'a Link<'a>,
+    pub(crate) wr: ManuallyDrop<Handle<Wr>>,
 }
 
 impl<'a> Request<'a> {
@@ -189,11 +226,20 @@ impl<'a> Request<'a> {
 
     /// Queues the request.
     pub fn post(self) {
-        if self.wr.message_len > 0 || !self.wr.is_prepared() {
+        self.submit(false);
+    }
+
+    /// Queues the request to share a doorbell with a later [`Self::post`] or [`Link::ring`].
+    pub fn post_more(self) {
+        self.submit(true);
+    }
+
+    fn submit(self, more: bool) {
+        if self.wr.slots() > 0 || !self.wr.is_prepared() {
             let mut this = ManuallyDrop::new(self);
             // SAFETY: `this` is never dropped, so the handle is taken once.
             let wr = unsafe { ManuallyDrop::take(&mut this.wr) };
-            this.link.queues().sender.submit(this.link, wr);
+            this.link.queues().sender.submit(this.link, wr, more);
         }
     }
 

@@ -143,8 +143,14 @@ impl Sender {
 
     /// Allocates the handles that let the connection go on without memory.
     pub(crate) fn reserve(&self, queues: &Queues) -> Result {
-        for _ in 0..RESERVE {
-            let wr = Wr::new(queues, bindings::GFP_NOIO)?;
+        self.stock_up(queues, RESERVE, bindings::GFP_NOIO)
+    }
+
+    /// Allocates handles until `count` are spare.
+    pub(crate) fn stock_up(&self, queues: &Queues, count: u32, gfp: bindings::gfp_t) -> Result {
+        let spare = self.state.lock().spares.len();
+        for _ in spare..count {
+            let wr = Wr::new(queues, gfp)?;
             self.state.lock().spares.push_back(wr);
         }
         Ok(())
@@ -162,11 +168,15 @@ impl Sender {
         self.state.lock().spares.push_front(wr);
     }
 
-    pub(crate) fn submit(&self, link: &Link<'_>, wr: Handle<Wr>) {
+    /// Queues a request, and unless `more` are to follow, posts what waits.
+    pub(crate) fn submit(&self, link: &Link<'_>, wr: Handle<Wr>, more: bool) {
         let mut state = self.state.lock();
         state.waiting.push_back(wr);
         state.counts.peak_waiting = state.counts.peak_waiting.max(state.waiting.len());
-        self.pump(link, state);
+        // A long batch does not keep the device idle, or the reserve from coming back.
+        if !more || state.waiting.len() >= SIGNAL_REQUESTS {
+            self.pump(link, state);
+        }
     }
 
     /// Frees the requests up to `ticket`, hands over what they fetched, and posts more.
@@ -189,6 +199,9 @@ impl Sender {
             while let Some(mut wr) = done.pop() {
                 // SAFETY: It has completed. A transfer's earlier steps were released before it.
                 unsafe { wr.step.release(&queues.qp) };
+                if let Some((loans, tag)) = queues.loans.as_ref().zip(wr.loan) {
+                    loans.request_done(tag);
+                }
                 let transfer = wr.reset();
                 emptied.push_back(wr);
                 if let Some(read) = transfer.filter(|t| t.direction == Direction::FromDevice) {
@@ -277,6 +290,8 @@ impl Sender {
     fn post_prepared(link: &Link<'_>, state: &mut State) -> Result {
         let qp = &link.queues().qp;
         let mut chain = Chain::new();
+        // A completion that someone needs, and that the end of the chain can give as well.
+        let mut owed = None;
 
         while let Some(wr) = state.waiting.front().filter(|wr| wr.is_prepared()) {
             let Some(ticket) = state.ledger.admit(wr.slots(), wr.footprint()) else {
@@ -293,8 +308,9 @@ impl Sender {
                 state.ledger.signal();
                 counts.signals += 1;
             }
+            owed = (!signal && (owed.is_some() || wr.loan.is_some())).then_some(ticket);
             counts.messages += u64::from(wr.message_len > 0);
-            counts.message_bytes += u64::from(wr.message_len);
+            counts.message_bytes += u64::from(wr.message_len + wr.attached_len());
             match wr.step.direction() {
                 Some(Direction::FromDevice) => counts.read_bytes += u64::from(wr.step.bytes),
                 _ => counts.written_bytes += u64::from(wr.step.bytes),
@@ -310,6 +326,11 @@ impl Sender {
 
         if chain.len == 0 {
             return Ok(());
+        }
+        if let Some(ticket) = owed {
+            chain.signal(ticket);
+            state.ledger.signal();
+            state.counts.signals += 1;
         }
         state.counts.doorbells += 1;
         state.counts.peak_slots = state.counts.peak_slots.max(state.ledger.in_use());

@@ -2,10 +2,11 @@
 
 //! The core of Verbena's RDMA transports: a safe interface to ib_core and rdma_cm.
 //!
-//! A transport registers a [`Protocol`] and opens a [`Listener`]. Each
+//! A transport registers a [`Protocol`], and opens a [`Listener`] or connects. Each
 //! [`Connection`] then calls the transport's [`Handler`] with the messages that
 //! arrive. To send, the transport enters the connection, which gives a [`Link`],
-//! and posts a [`Request`] on that. Bulk data moves in [`Buffer`]s.
+//! and posts a [`Request`] on that. A server moves bulk data in [`Buffer`]s; a
+//! client lends its own [`Memory`] to the connection until it is [`Returned`].
 //!
 //! The core owns everything that a device may touch, and frees it in the right
 //! order when the connection ends. Nothing that a transport can keep points into
@@ -28,6 +29,8 @@ mod failure;
 mod gate;
 mod link;
 mod listener;
+mod loan;
+mod mr;
 mod protocol;
 mod qp;
 mod recv;
@@ -43,10 +46,12 @@ mod work;
 
 pub use address::{read_address, write_address};
 pub use buffer::Buffer;
-pub use connection::{Connection, Handler, Received, Verdict};
+pub use connection::{Connection, Handler, Received, Terms, Verdict};
+pub use dma::Direction;
 pub use gate::{Gate, Pass};
 pub use link::{Link, Shape};
-pub use listener::{Acceptor, Listener, Offer, Terms};
+pub use listener::{Acceptor, Listener, Offer};
+pub use loan::{Memory, Returned};
 pub use protocol::{Protocol, Registration};
 pub use request::Request;
 pub use setting::Setting;

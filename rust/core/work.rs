@@ -12,7 +12,7 @@ use kernel::{
         Arc, ArcBorrow, LockClassKey,
     },
     time::{msecs_to_jiffies, Msecs},
-    types::{Opaque, ScopeGuard},
+    types::{NotThreadSafe, Opaque},
 };
 
 use crate::bindings;
@@ -162,11 +162,20 @@ impl<T> Job<T> {
 }
 
 /// Keeps the current task's allocations from starting I/O, which may be waiting for us.
-pub(crate) fn no_io() -> impl Drop {
-    // SAFETY: It only changes the current task's flags.
-    let saved = unsafe { bindings::memalloc_noio_save() };
-    // SAFETY: As above; the guard does not leave the task.
-    ScopeGuard::new(move || unsafe { bindings::memalloc_noio_restore(saved) })
+pub(crate) struct NoIo(c_uint, NotThreadSafe);
+
+impl NoIo {
+    pub(crate) fn enter() -> Self {
+        // SAFETY: It only changes the current task's flags.
+        Self(unsafe { bindings::memalloc_noio_save() }, NotThreadSafe)
+    }
+}
+
+impl Drop for NoIo {
+    fn drop(&mut self) {
+        // SAFETY: As in `enter`; the guard cannot leave the task.
+        unsafe { bindings::memalloc_noio_restore(self.0) }
+    }
 }
 
 /// Sleeps for at least `delay`.

@@ -27,10 +27,6 @@ use crate::{
     DEBUG_LEVEL,
 };
 
-/// [`SEGMENT`], as a login key's value.
-const SEGMENT_TEXT: &[u8] = b"8192";
-static_assert!(SEGMENT == 8192);
-
 /// A login request or response.
 pub(crate) struct LoginPdu {
     pub(crate) bhs: Bhs,
@@ -108,7 +104,7 @@ impl Endpoint {
             return Verdict::Later;
         };
         // This key settles on the lower of two offers, but LIO takes the initiator's as it is.
-        for piece in text::lower(offered, b"TargetRecvDataSegmentLength", SEGMENT_TEXT) {
+        for piece in text::lower_segments(offered, text::TARGET_KEYS) {
             if text.extend_from_slice(piece, GFP_KERNEL).is_err() {
                 return Verdict::Later;
             }
@@ -174,13 +170,7 @@ impl Endpoint {
                 self.connection.wait_until_closing();
                 self.log("ending");
             }
-            Err(error) if error == ENOBUFS => {
-                self.connection
-                    .fail(format_args!("the adapter's receive pool is at its limit"));
-            }
-            Err(error) => self
-                .connection
-                .fail(format_args!("cannot start the session: {error:?}")),
+            Err(error) => self.connection.setup_failed(error),
         }
         if self
             .session

@@ -22,6 +22,8 @@ const SEND_DEPTH: u32 = 254;
 /// Enough for LIO's largest window, 512 commands.
 const RECEIVE_DEPTH: u32 = 767;
 
+pub(crate) const RECEIVE_SIZE: usize = HEADERS + MAX_AHS + SEGMENT as usize;
+
 /// A login request, and a Hello beside it.
 const LOGIN_RECEIVES: u32 = 2;
 
@@ -122,7 +124,7 @@ impl Acceptor for Door {
                 send_depth: SEND_DEPTH,
                 receive_depth: RECEIVE_DEPTH,
                 receives: LOGIN_RECEIVES,
-                receive_size: HEADERS + MAX_AHS + SEGMENT as usize,
+                receive_size: RECEIVE_SIZE,
                 transfers: TRANSFERS * SG_TABLESIZE.get_u32().div_ceil(256),
                 handshake_timeout: LOGIN_TIMEOUT.get_u32() * 1000,
             },

@@ -22,6 +22,7 @@ use verbena_wire::iser::{
 
 use crate::{
     glue::{Direction, Fresh, Lio, Parameters, Refusal},
+    portal::RECEIVE_SIZE,
     write::Unsolicited,
 };
 
@@ -89,7 +90,11 @@ impl Session {
             parameters.segment,
         );
         let window = Window::new(parameters.depth, cost, parameters.shared, granted);
-        link.provide_receives(window.essential_receives(), window.wanted_receives())?;
+        link.provide_receives(
+            RECEIVE_SIZE,
+            window.essential_receives(),
+            window.wanted_receives(),
+        )?;
 
         let state = State {
             window,

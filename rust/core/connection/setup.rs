@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Setting a connection up.
+//! Setting a connection up: the passive side, and what it shares with the active.
 
 use kernel::{prelude::*, sync::Arc};
 
 use super::{attributes::ATTRIBUTES, Connection, Parts, Place, State};
 use crate::{
-    cm::{CmId, Event, Incoming},
+    cm::{Event, Incoming},
     device::Device,
     failure::Name,
     link::Queues,
     qp::{Depths, Qp},
-    Acceptor, Handler, Offer, Shape,
+    Acceptor, Offer, Terms,
 };
 
 impl Connection {
@@ -22,19 +22,15 @@ impl Connection {
         event: &Event<'_>,
         acceptor: &dyn Acceptor,
     ) -> bool {
-        this.advance(State::Connecting, Name::new(format_args!("accept")));
+        this.begin_stage("accept");
         let mut parts = this.parts.lock();
         // SAFETY: By the invariant. Only the supervisor drops the id.
         parts.id = Some(unsafe { request.adopt(&*this) });
         let result = Self::try_accept(&this, &mut parts, event, acceptor);
         drop(parts);
 
-        match result {
-            Ok(()) => {}
-            Err(error) if error == ENOBUFS => {
-                this.abort(format_args!("the adapter's receive pool is at its limit"));
-            }
-            Err(error) => this.abort(format_args!("cannot set up the connection: {error:?}")),
+        if let Err(error) = result {
+            this.setup_failed(error);
         }
         Self::start(this);
         result.is_ok()
@@ -46,33 +42,53 @@ impl Connection {
         event: &Event<'_>,
         acceptor: &dyn Acceptor,
     ) -> Result {
-        let id = parts.id.as_ref().ok_or(EINVAL)?;
-        let device = this.settle(id)?;
+        let device = this.settle(parts)?;
         let offer = Offer {
             private_data: event.private_data(),
             can_invalidate: device.can_invalidate(),
         };
-        let terms = acceptor.accept(this, &offer)?;
-        parts.handler = Some(terms.handler.clone());
-        parts.timers.set_handshake(terms.shape.handshake_timeout);
+        Self::adopt(this, parts, acceptor.accept(this, &offer)?)?;
 
-        let most = device
-            .limits()
-            .max_qp_init_rd_atom
-            .try_into()
-            .unwrap_or(u8::MAX);
-        let read_depth = event.read_depth().min(most);
-        this.build(id, device, terms.handler, terms.shape, read_depth)?;
-        let directory = &this.member.core.connection_directory;
-        parts.directory = Some(directory.child(this.id, this.clone(), ATTRIBUTES)?);
+        let most = device.limits().max_qp_init_rd_atom;
+        let read_depth = event.read_depth().min(most.try_into().unwrap_or(u8::MAX));
+        this.build(parts, read_depth)?;
+        this.open(parts);
+        let (id, terms) = parts.id.as_ref().zip(parts.terms.as_ref()).ok_or(EINVAL)?;
         id.accept(&terms.private_data, read_depth)?;
         parts.joined = true;
         Ok(())
     }
 
-    /// Ties the connection to the device of `id`, unless that is being removed.
-    fn settle(&self, id: &CmId) -> Result<Arc<Device>> {
-        let ((raw, port), local) = (id.port(), id.local()?);
+    pub(super) fn begin_stage(&self, stage: &str) {
+        self.advance(State::Connecting, Name::new(format_args!("{stage}")));
+    }
+
+    /// Ends the connection because of `error` in making its queues or starting its protocol.
+    pub fn setup_failed(&self, error: Error) {
+        if error == ENOBUFS {
+            self.abort(format_args!("the adapter's receive pool is at its limit"));
+        } else {
+            self.abort(format_args!("cannot set up the connection: {error:?}"));
+        }
+    }
+
+    /// Takes the transport's terms, and shows the connection in sysfs.
+    pub(super) fn adopt(this: &Arc<Self>, parts: &mut Parts, terms: Terms) -> Result {
+        parts.timers.set_handshake(terms.shape.handshake_timeout);
+        parts.terms = Some(terms);
+        let directory = &this.member.core.connection_directory;
+        parts.directory = Some(directory.child(this.id, this.clone(), ATTRIBUTES)?);
+        Ok(())
+    }
+
+    /// Ties the connection to the device of its id, unless that is being removed.
+    ///
+    /// A connection stays with its first device, even if it tries again with a new id.
+    pub(super) fn settle(&self, parts: &Parts) -> Result<&Arc<Device>> {
+        let id = parts.id.as_ref().ok_or(EINVAL)?;
+        let (raw, port) = id.port();
+        self.status.lock().local = Some(id.local()?);
+
         let lists = self.member.core.lists.lock();
         let adapter = lists
             .adapters
@@ -82,47 +98,51 @@ impl Connection {
         self.place.populate(Place {
             device: device.clone(),
             port,
-            local,
         });
-        Ok(device.clone())
+        let place = self
+            .place
+            .as_ref()
+            .filter(|place| self.is_on(device) && place.port == port);
+        Ok(&place.ok_or(ENODEV)?.device)
     }
 
-    /// Makes the queues, and posts the first receives.
-    fn build(
-        &self,
-        id: &CmId,
-        device: Arc<Device>,
-        handler: Arc<dyn Handler>,
-        shape: Shape,
-        read_depth: u8,
-    ) -> Result {
+    /// Makes the queues of a settled connection, and posts the first receives.
+    pub(super) fn build(&self, parts: &mut Parts, read_depth: u8) -> Result {
+        let (id, terms) = parts.id.as_ref().zip(parts.terms.as_ref()).ok_or(EINVAL)?;
+        let device = self.place.as_ref().ok_or(EINVAL)?.device.clone();
+        let (handler, shape) = (terms.handler.clone(), terms.shape);
         let depths = Depths {
             send: shape.send_depth,
             receive: shape.receive_depth,
             transfers: shape.transfers,
         };
-        let room = KBox::<Queues>::new_uninit(GFP_KERNEL)?;
-        // SAFETY: `settle` found the device from `id`. Nothing fails between here and the
-        // gate, which has never been open, so only teardown drops the queue pair.
-        let qp = unsafe { Qp::new(self, id, &device, depths) }?;
-        let init = Queues::new(
-            qp,
-            device,
-            self.member.core.clone(),
-            handler,
-            shape,
-            read_depth,
-        );
-        let Ok(queues) = room.write_pin_init(init);
-        self.queues.open(queues).map_err(|_| EINVAL)?;
 
-        let link = self.link().ok_or(EINVAL)?;
-        link.queues().sender.reserve(link.queues())?;
-        link.provide_receives(shape.receives, shape.receives)
+        let room = KBox::<Queues>::new_uninit(GFP_KERNEL)?;
+        // SAFETY: `settle` found the device from `id`. Nothing fails before the queue pair is
+        // in `parts`, from where it is only dropped after the id.
+        let qp = unsafe { Qp::new(self, id, &device, depths) }?;
+        let core = self.member.core.clone();
+        let Ok(queues) =
+            room.write_pin_init(Queues::new(qp, device, core, handler, shape, read_depth));
+        let queues = parts.unopened.insert(queues);
+
+        queues.sender.reserve(queues)?;
+        queues
+            .receiver
+            .provide(queues, shape.receive_size, shape.receives, shape.receives)
+    }
+
+    /// Lets the transport and the poller use the queues.
+    pub(super) fn open(&self, parts: &mut Parts) {
+        parts.unopened = parts
+            .unopened
+            .take()
+            .and_then(|queues| self.queues.open(queues).err());
+        self.poller.kick();
     }
 
     /// Hands the connection to its two jobs.
-    fn start(this: Arc<Self>) {
+    pub(super) fn start(this: Arc<Self>) {
         // SAFETY: Both are fields of the connection. Only the supervisor stops one, and it
         // starts last.
         unsafe {

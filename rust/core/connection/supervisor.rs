@@ -65,13 +65,17 @@ impl Timers {
 
 impl Connection {
     pub(super) fn supervise(this: ArcBorrow<'_, Self>) -> Next {
-        let _no_io = work::no_io();
+        let _no_io = work::NoIo::enter();
         let mut parts = this.parts.lock();
         let mut status = this.status.lock();
         let (state, broken) = (status.state, status.broken);
         let unconfirmed = core::mem::take(&mut status.unconfirmed);
+        let step = status.step.take().filter(|_| state == State::Connecting);
         drop(status);
 
+        if let Some(step) = step {
+            this.dial(&mut parts, step);
+        }
         if let (true, Some(id)) = (unconfirmed, &parts.id) {
             // SAFETY: The id is alive. It fails harmlessly if the last word has come since.
             unsafe { bindings::rdma_notify(id.as_ptr(), bindings::IB_EVENT_COMM_EST) };
@@ -125,7 +129,8 @@ impl Connection {
         let Parts {
             id,
             joined,
-            handler,
+            terms,
+            unopened,
             directory,
             ..
         } = parts;
@@ -144,11 +149,11 @@ impl Connection {
         }
         // The id goes first: on iWARP it holds the queue pair, whose destruction would wait.
         drop(id);
-        drop(queues);
+        drop((queues, unopened));
         drop(directory);
 
-        if let Some(handler) = handler {
-            handler.closed();
+        if let Some(terms) = terms {
+            terms.handler.closed();
         }
         self.enter_state(&mut self.status.lock(), State::Closed);
 

@@ -127,6 +127,13 @@ impl HelloReply {
         })
     }
 
+    /// Whether it is an acceptance within what `hello` offered.
+    pub fn accepts(&self, hello: &Hello) -> bool {
+        !self.rejected
+            && self.read_depth <= hello.read_depth
+            && [ORIGINAL, CURRENT].contains(&self.version)
+    }
+
     /// Encodes the answer in the format of its version.
     pub fn encode(&self) -> Encoded {
         let first = (HELLO_REPLY << 4) | if self.rejected { REJECT } else { 0 };

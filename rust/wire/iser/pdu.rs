@@ -13,6 +13,11 @@ pub mod opcode {
     pub const DATA_OUT: u8 = 0x05;
     pub const LOGOUT_REQUEST: u8 = 0x06;
     pub const SNACK: u8 = 0x10;
+    pub const RESPONSE: u8 = 0x21;
+    pub const LOGIN_RESPONSE: u8 = 0x23;
+    pub const DATA_IN: u8 = 0x25;
+    pub const LOGOUT_RESPONSE: u8 = 0x26;
+    pub const R2T: u8 = 0x31;
 }
 
 /// The reasons that a Reject PDU gives.
@@ -130,6 +135,11 @@ impl Bhs {
     #[inline]
     pub fn offset(&self) -> u32 {
         self.word(40)
+    }
+
+    /// Whether a login response sends the initiator to another address.
+    pub fn is_redirect(&self) -> bool {
+        self.0[36] == 1
     }
 
     /// Why a login response refuses the login, if it does.

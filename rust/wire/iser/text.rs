@@ -2,8 +2,10 @@
 
 //! The `key=value` lists of login and text PDUs.
 
+use super::SEGMENT;
+
 /// Reads an iSCSI number: decimal, or hexadecimal after `0x`.
-pub fn number(text: &[u8]) -> Option<u32> {
+fn number(text: &[u8]) -> Option<u32> {
     let (digits, radix) = match text {
         [b'0', b'x' | b'X', digits @ ..] => (digits, 16),
         digits => (digits, 10),
@@ -11,30 +13,34 @@ pub fn number(text: &[u8]) -> Option<u32> {
     u32::from_str_radix(core::str::from_utf8(digits).ok()?, radix).ok()
 }
 
-/// Returns `text` in pieces, with every offer for `key` above `limit` lowered to it.
+/// The key in which an initiator offers how much data it will send in one PDU.
+pub const TARGET_KEYS: &[&[u8]] = &[b"TargetRecvDataSegmentLength="];
+
+/// The keys in which it offers how much it will receive.
+pub const INITIATOR_KEYS: &[&[u8]] = &[
+    b"InitiatorRecvDataSegmentLength=",
+    b"MaxRecvDataSegmentLength=",
+];
+
+const SEGMENT_TEXT: &[u8] = b"8192";
+const _: () = assert!(SEGMENT == 8192);
+
+/// Returns `text` in pieces, with every offer for `keys` above [`SEGMENT`] lowered to it.
 ///
-/// `limit` is a number in decimal. The pieces are never longer than `text`, and
-/// only a number is replaced: whoever negotiates still sees any nonsense.
-pub fn lower<'a>(
-    text: &'a [u8],
-    key: &'a [u8],
-    limit: &'a [u8],
-) -> impl Iterator<Item = &'a [u8]> + 'a {
-    text.split_inclusive(|&byte| byte == 0)
-        .flat_map(move |pair| {
-            let offer = pair
-                .strip_prefix(key)
-                .and_then(|rest| rest.strip_prefix(b"="));
-            let (value, end): (_, &[u8]) = match offer {
-                Some([value @ .., 0]) => (value, b"\0"),
-                other => (other.unwrap_or_default(), b""),
-            };
-            if number(value) > number(limit) && value.len() >= limit.len() {
-                [key, b"=", limit, end]
-            } else {
-                [pair, b"", b"", b""]
-            }
-        })
+/// The pieces are never longer than `text`, and only a number is replaced: whoever
+/// negotiates still sees any nonsense.
+pub fn lower_segments<'a>(text: &'a [u8], keys: &'a [&[u8]]) -> impl Iterator<Item = &'a [u8]> {
+    text.split_inclusive(|&byte| byte == 0).flat_map(|pair| {
+        let (bare, end): (_, &[u8]) = match pair {
+            [bare @ .., 0] => (bare, b"\0"),
+            bare => (bare, b""),
+        };
+        let too_large = |key: &&&[u8]| bare.strip_prefix(**key).and_then(number) > Some(SEGMENT);
+        match keys.iter().find(too_large) {
+            Some(key) => [key, SEGMENT_TEXT, end],
+            None => [pair, b"", b""],
+        }
+    })
 }
 
 /// Whether a text request asks for all targets or for one by name.

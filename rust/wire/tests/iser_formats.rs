@@ -36,7 +36,7 @@ fn data_out(data_sn: u32, offset: u32, len: u32, last: bool) -> Bhs {
 }
 
 fn lowered(text: &[u8]) -> Vec<u8> {
-    text::lower(text, b"Key", b"8192")
+    text::lower_segments(text, &[b"Key="])
         .flatten()
         .copied()
         .collect()

@@ -1,0 +1,395 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A client's own memory, lent to a connection for one request.
+//!
+//! A loan ends when three things hold: the transport has recalled it, its key is dead, and
+//! every Send that reads from it has completed. Closing the connection ends all loans.
+
+use core::{ops::Range, ptr::NonNull};
+
+use kernel::{
+    new_spinlock_irq,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc, SpinLockIrq,
+    },
+};
+use verbena_wire::Remote;
+
+use crate::{
+    bindings,
+    device::Device,
+    mr::{KeyChange, Mr},
+    qp::Pd,
+    request::MESSAGE_SGES,
+    work, Direction, Handler, Link, Request,
+};
+
+/// The memory regions that a connection starts with, and that it adds when it runs short.
+const REGION_BATCH: u32 = 16;
+
+/// With fewer regions free than this, the poller adds a batch.
+const REGION_MARK: usize = 4;
+
+/// A scatterlist that can be lent.
+pub struct Memory {
+    list: NonNull<bindings::scatterlist>,
+    entries: c_int,
+    direction: Direction,
+}
+
+// SAFETY: The pages belong to no thread.
+unsafe impl Send for Memory {}
+
+impl Memory {
+    /// # Safety
+    ///
+    /// The list must have `entries` entries and not be mapped. Once it is lent, the list and
+    /// its pages must stay, and be left to the device, until the loan is [`Returned`].
+    pub unsafe fn new(
+        list: *mut kernel::bindings::scatterlist,
+        entries: u32,
+        direction: Direction,
+    ) -> Result<Self> {
+        Ok(Self {
+            list: NonNull::new(list.cast()).ok_or(EINVAL)?,
+            entries: entries.try_into()?,
+            direction,
+        })
+    }
+}
+
+/// Proof that neither the device nor the peer can reach a loan's memory any more.
+#[must_use]
+pub struct Returned(u32);
+
+impl Returned {
+    /// The tag that the memory was lent under.
+    #[inline]
+    pub fn tag(&self) -> u32 {
+        self.0
+    }
+}
+
+/// [`Memory`] that is mapped for DMA.
+///
+/// # Invariants
+///
+/// `device` is present, and the list has `mapped` entries on it.
+struct Mapping {
+    memory: Memory,
+    mapped: c_int,
+    device: *mut bindings::ib_device,
+}
+
+// SAFETY: The DMA functions take any thread.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    /// # Safety
+    ///
+    /// The mapping must be dropped before `device` is removed.
+    unsafe fn new(device: &Device, memory: Memory) -> Result<Self> {
+        let (device, list) = (device.as_ptr(), memory.list.as_ptr());
+        // SAFETY: The list is valid and unmapped, by the promise of `Memory::new`.
+        match unsafe {
+            bindings::ib_dma_map_sg(device, list, memory.entries, memory.direction.as_raw())
+        } {
+            0 => Err(ENOMEM),
+            mapped => Ok(Self {
+                memory,
+                mapped,
+                device,
+            }),
+        }
+    }
+
+    /// Describes `range` in `sges`, and returns how many it took.
+    fn gather(&self, range: Range<u32>, lkey: u32, sges: &mut [bindings::ib_sge]) -> Result<usize> {
+        let (mut entry, mut start, mut count) = (self.memory.list.as_ptr(), 0, 0);
+        for _ in 0..self.mapped {
+            // SAFETY: By the invariant, this is one of the mapped entries.
+            let (address, len) =
+                unsafe { (bindings::sg_dma_address(entry), bindings::sg_dma_len(entry)) };
+            let (from, to) = (range.start.max(start), range.end.min(start + len));
+            if from < to {
+                *sges.get_mut(count).ok_or(EMSGSIZE)? = bindings::ib_sge {
+                    addr: address + u64::from(from - start),
+                    length: to - from,
+                    lkey,
+                };
+                count += 1;
+            }
+            start += len;
+            if start >= range.end {
+                return Ok(count);
+            }
+            // SAFETY: As above.
+            entry = unsafe { bindings::sg_next(entry) };
+        }
+        Err(EINVAL)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let Memory {
+            list,
+            entries,
+            direction,
+        } = self.memory;
+        // SAFETY: By the invariant.
+        unsafe {
+            bindings::ib_dma_unmap_sg(self.device, list.as_ptr(), entries, direction.as_raw())
+        }
+    }
+}
+
+/// The region drops before the mapping that it leads to.
+struct Loan {
+    region: Option<Mr>,
+    mapping: Mapping,
+    /// The key, until it is invalidated or a request to do so is counted in `requests`.
+    key: Option<u32>,
+    /// The requests that have yet to complete.
+    requests: u32,
+    recalled: bool,
+}
+
+struct State {
+    loans: KVVec<Option<Loan>>,
+    /// Has room for a region for each loan.
+    free: KVVec<Mr>,
+    regions: u32,
+}
+
+impl State {
+    fn get(&mut self, tag: u32) -> Result<&mut Loan> {
+        self.loans
+            .get_mut(tag as usize)
+            .and_then(Option::as_mut)
+            .ok_or(ENOENT)
+    }
+
+    /// Ends the loan if it is due to, and returns its mapping to be dropped without the lock.
+    fn settle(&mut self, tag: u32) -> Option<Mapping> {
+        let loan = self
+            .loans
+            .get_mut(tag as usize)?
+            .take_if(|loan| loan.recalled && loan.requests == 0)?;
+        if let Some(region) = loan.region {
+            self.put_back(region);
+        }
+        Some(loan.mapping)
+    }
+
+    fn put_back(&mut self, region: Mr) {
+        // It cannot fail, and if it did, a leak would be better than sleeping here.
+        core::mem::forget(self.free.push_within_capacity(region));
+    }
+}
+
+/// A connection's loans and its pool of memory regions. It must be dropped after the queue pair.
+#[pin_data(PinnedDrop)]
+pub(crate) struct Loans {
+    #[pin]
+    state: SpinLockIrq<State>,
+    /// The pool is below its mark, and could be larger.
+    short: AtomicFlag,
+    pages: u32,
+    pd: Arc<Pd>,
+    handler: Arc<dyn Handler>,
+}
+
+impl Loans {
+    pub(crate) fn regions(&self) -> u32 {
+        self.state.lock().regions
+    }
+
+    /// Adds a batch of regions. Calls must not overlap.
+    fn grow(&self) -> Result {
+        let _no_io = work::NoIo::enter();
+        let room = {
+            let state = self.state.lock();
+            state.loans.len() as u32 - state.regions
+        };
+        for _ in 0..room.min(REGION_BATCH) {
+            let region = Mr::new(&self.pd, self.pages)?;
+            let mut state = self.state.lock();
+            state.regions += 1;
+            state.put_back(region);
+        }
+        Ok(())
+    }
+
+    /// Only the poller calls it. Without memory, the connection goes on with what it has.
+    pub(crate) fn grow_if_short(&self) {
+        if self.short.load(Relaxed) {
+            let _ = self.grow();
+            self.short.store(false, Relaxed);
+        }
+    }
+
+    /// A request that was counted against the loan `tag` has completed.
+    pub(crate) fn request_done(&self, tag: u32) {
+        let mut state = self.state.lock();
+        let Ok(loan) = state.get(tag) else { return };
+        loan.requests -= 1;
+        if let Some(mapping) = state.settle(tag) {
+            drop(state);
+            drop(mapping);
+            self.handler.returned(Returned(tag));
+        }
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Loans {
+    fn drop(self: Pin<&mut Self>) {
+        let loans = core::mem::take(&mut self.state.lock().loans);
+        for (tag, loan) in (0..).zip(loans) {
+            if let Some(loan) = loan {
+                drop(loan);
+                self.handler.returned(Returned(tag));
+            }
+        }
+    }
+}
+
+impl Link<'_> {
+    fn loans(&self) -> Result<&Loans> {
+        Ok(self.queues().loans.as_ref().ok_or(EINVAL)?)
+    }
+
+    /// The most pages that one exposed loan can span. It is zero on a device that cannot do it.
+    pub fn max_loan_pages(&self) -> u32 {
+        let device = &self.queues().device;
+        device.limits().max_fast_reg_page_list_len * u32::from(device.can_invalidate())
+    }
+
+    /// The most bytes that [`Request::attach`] takes from memory that has no gaps.
+    pub fn max_attachment(&self) -> u32 {
+        // One entry is the message's, and one goes to a start in the middle of a page.
+        let sges = self.queues().qp.send_sges.min(MESSAGE_SGES as u32);
+        sges.saturating_sub(2) * PAGE_SIZE as u32
+    }
+
+    /// Prepares, once, for loans with tags below `tags` that span up to `pages`. It sleeps.
+    pub fn provide_loans(&self, tags: u32, pages: u32) -> Result {
+        let _no_io = work::NoIo::enter();
+        let queues = self.queues();
+        let mut state = State {
+            loans: KVVec::with_capacity(tags as usize, GFP_KERNEL)?,
+            free: KVVec::with_capacity(tags as usize, GFP_KERNEL)?,
+            regions: 0,
+        };
+        (0..tags).try_for_each(|_| state.loans.push(None, GFP_KERNEL))?;
+        let init = pin_init!(Loans {
+            state <- new_spinlock_irq!(state, "Loans::state"),
+            short: AtomicFlag::new(false),
+            pages,
+            pd: queues.qp.pd.clone(),
+            handler: queues.handler.clone(),
+        });
+        let loans = KBox::pin_init(init, GFP_KERNEL)?;
+        loans.grow()?;
+        queues.loans.populate(loans).then_some(()).ok_or(EEXIST)
+    }
+
+    /// Asks for the loan `tag` back. `invalidated` is the key that the peer's reply invalidated.
+    ///
+    /// If the memory is not returned at once, it is through [`Handler::returned`]. Nothing
+    /// changes on an error, which is `EACCES` if `invalidated` is not this loan's live key,
+    /// and `ENOMEM` if the call should be repeated later. It never sleeps.
+    pub fn recall(&self, tag: u32, invalidated: Option<u32>) -> Result<Option<Returned>> {
+        let mut state = self.loans()?.state.lock();
+        let loan = state.get(tag)?;
+        let invalidation = match (loan.key, invalidated) {
+            (Some(key), None) => {
+                let mut request = self.request()?;
+                request.wr.key_change = Some(KeyChange::Invalidate(key));
+                request.wr.loan = Some(tag);
+                loan.requests += 1;
+                Some(request)
+            }
+            (ours, theirs) if ours == theirs => None,
+            _ => return Err(EACCES),
+        };
+        loan.key = None;
+        loan.recalled = true;
+        let mapping = state.settle(tag);
+        drop(state);
+
+        invalidation.into_iter().for_each(Request::post);
+        Ok(mapping.map(|_| Returned(tag)))
+    }
+}
+
+impl Request<'_> {
+    /// Lends `memory` under `tag`. After an error it is not lent.
+    ///
+    /// With `expose`, this request opens it to the peer, for its direction only, at the place
+    /// returned. `EAGAIN` then says that all memory regions are in use.
+    pub fn lend(&mut self, tag: u32, memory: Memory, expose: bool) -> Result<Option<Remote>> {
+        let loans = self.link.loans()?;
+        // SAFETY: The mapping goes into the connection's queues, which the device outlasts.
+        let mapping = unsafe { Mapping::new(&self.link.queues().device, memory) }?;
+
+        let mut state = loans.state.lock();
+        if !state.loans.get(tag as usize).is_some_and(Option::is_none) {
+            return Err(EEXIST);
+        }
+        let (mut region, mut remote) = (None, None);
+        if expose {
+            let could_grow = (state.regions as usize) < state.loans.len();
+            if state.free.len() <= REGION_MARK && could_grow && !loans.short.xchg(true, Relaxed) {
+                self.link.connection().poller.kick();
+            }
+            let mut free = state.free.pop().ok_or(EAGAIN)?;
+            let Memory {
+                list, direction, ..
+            } = mapping.memory;
+            // SAFETY: A region is only freed once its key is dead, and the list is mapped.
+            match unsafe { free.map(list.as_ptr(), mapping.mapped, direction) } {
+                Ok((change, place)) => {
+                    self.wr.key_change = Some(change);
+                    (region, remote) = (Some(free), Some(place));
+                }
+                Err(error) => {
+                    state.put_back(free);
+                    return Err(error);
+                }
+            }
+        }
+        state.loans[tag as usize] = Some(Loan {
+            region,
+            mapping,
+            key: remote.map(|remote| remote.key),
+            requests: 0,
+            recalled: false,
+        });
+        Ok(remote)
+    }
+
+    /// Ends the message with `range` of the loan `tag`, which needs no key for that.
+    pub fn attach(&mut self, tag: u32, range: Range<u32>) -> Result {
+        let qp = &self.link.queues().qp;
+        let mut state = self.link.loans()?.state.lock();
+        let loan = state.get(tag)?;
+        if loan.recalled
+            || loan.mapping.memory.direction != Direction::ToDevice
+            || self.wr.loan.is_some()
+        {
+            return Err(EINVAL);
+        }
+        let room = (qp.send_sges as usize).clamp(1, MESSAGE_SGES);
+        self.wr.attached = loan
+            .mapping
+            .gather(range, qp.lkey, &mut self.wr.sges[1..room])?;
+        self.wr.loan = Some(tag);
+        loan.requests += 1;
+        Ok(())
+    }
+}
