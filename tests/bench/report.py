@@ -12,7 +12,7 @@ from statistics import median
 
 from demangle import demangle
 from layout import paragraph, table
-from samples import Row, Sample, group
+from samples import Row, Sample, cheapest, group, read
 
 BASELINE = "c-c"
 ACCELERATORS = {"kvm": "KVM", "tcg": "TCG (emulated CPUs)"}
@@ -79,7 +79,7 @@ def instructions(samples: list[Sample]) -> Iterator[str]:
     pairings = list(group(samples, "pairing"))
     lines = []
     for row, of_row in group(samples, "row").items():
-        found = {sample["pairing"]: sample for sample in of_row}
+        found = {p: cheapest(runs) for p, runs in group(of_row, "pairing").items()}
         cells = (
             cell(found[p], found[BASELINE]) if p in found else "" for p in pairings
         )
@@ -160,7 +160,7 @@ def main() -> None:
         sys.exit(__doc__)
     path = Path(sys.argv[1])
     try:
-        run, *samples = map(Sample.parse, path.read_text().splitlines())
+        run, *samples = read(path)
         print("\n\n".join(report(run, samples)))
     except OSError as error:
         sys.exit(f"verbena: cannot read {path}: {error.strerror}")

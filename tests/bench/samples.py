@@ -3,6 +3,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 PATTERNS = {
     "randread": "random read",
@@ -60,6 +61,15 @@ class Sample:
     def instructions(self) -> float:
         """For each I/O, if the guest's second was 10^9 instructions."""
         return 1e9 / self.rate
+
+
+def read(path: Path) -> list[Sample]:
+    return [Sample.parse(line) for line in path.read_text().splitlines()]
+
+
+def cheapest(samples: Iterable[Sample]) -> Sample:
+    """Returns the count of instructions that background work disturbed least."""
+    return min(samples, key=lambda sample: sample.instructions)
 
 
 def group(samples: Iterable[Sample], key: str) -> dict[str, list[Sample]]:

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Usage: symbols.py KALLSYMS SAMPLE <ADDRESSES
+"""Usage: symbols.py KALLSYMS SAMPLES <ADDRESSES
 
-Shares out a sample's instructions by the addresses that perf saw.
+Shares out one row's instructions by the addresses that perf saw.
 
 perf's own report finds a module's file by its name, which ours and the C one share,
 and cannot demangle the kernel's Rust symbols. kallsyms says what was really loaded.
@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from demangle import demangle, is_rust
 from layout import paragraph, table
-from samples import Sample
+from samples import cheapest, read
 
 TOP_SYMBOLS = 30
 TOP_OWN_SYMBOLS = 15
@@ -45,7 +45,7 @@ def count_symbols(kallsyms: Path, addresses: Iterable[int]) -> Counter[Symbol]:
 def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    sample = Sample.parse(sys.argv[2])
+    sample = cheapest(read(Path(sys.argv[2])))
     hits = count_symbols(Path(sys.argv[1]), (int(line, 16) for line in sys.stdin))
     total = hits.total()
     if not total:

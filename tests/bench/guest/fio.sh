@@ -3,8 +3,9 @@
 #
 # The client's work. A ROW is PATTERN:SIZE:DEPTH.
 
-FIO=(fio --thread --ioengine=libaio --direct=1 --norandommap --gtod_reduce=1 --disk_util=0
-	--eta=never --output-format=terse --output=/tmp/fio.out)
+FIO=(fio --thread --ioengine=libaio --direct=1 --norandommap --eta=never --disk_util=0
+	--disable_lat=1 --disable_clat=1 --disable_slat=1 --disable_bw_measurement=1
+	--output-format=terse --output=/tmp/fio.out)
 
 # fio_add_row NAME FILE WARM-UP-MS MS ROW BEFORE AFTER
 #
