@@ -78,7 +78,7 @@ lab_start() {
 		qemu_start client "${machine[@]}" connect "$append"
 	fi
 	for guest in $(lab_guests); do
-		on "$guest" true && continue
+		on -t 900 "$guest" true && continue
 		sed -s "/Kernel panic/,\$d" "$LAB_RUN/$guest"/*.log | tail -n 20 >&2
 		die "the guest $guest did not boot"
 	done

@@ -62,8 +62,12 @@ health_check() {
 
 # kmemleak reports an object only if it is 5 s old and unchanged between two scans.
 guest_find_leaks() {
-	local file=/sys/kernel/debug/kmemleak
+	local file=/sys/kernel/debug/kmemleak cache
 
+	# The allocator's per-CPU caches keep stale pointers, which would hide leaks.
+	for cache in /sys/kernel/slab/*/shrink; do
+		echo 1 2>/dev/null >"$cache" || true
+	done
 	put $file scan
 	sleep 5
 	put $file scan
