@@ -8,7 +8,7 @@
 use core::{fmt, net::SocketAddr};
 
 use kernel::{
-    new_condvar, new_mutex, new_spinlock_irq,
+    new_condvar, new_spinlock_irq,
     prelude::*,
     rbtree::RBTreeNode,
     static_lock_class,
@@ -30,7 +30,7 @@ use crate::{
     sysfs::Directory,
     text::Text,
     work::{Job, Next},
-    Buffer, Gate, Link, Returned, Shape,
+    Buffer, Gate, Invalidated, Link, Returned, Shape,
 };
 
 mod attributes;
@@ -43,7 +43,7 @@ pub struct Received<'a> {
     /// The message. The peer can no longer change it.
     pub bytes: &'a mut [u8],
     /// The key that the message invalidated.
-    pub invalidated: Option<u32>,
+    pub invalidated: Option<Invalidated>,
 }
 
 /// What a [`Handler`] did with a message.
@@ -197,6 +197,11 @@ impl Connection {
             stale_retries: 0,
             local: None,
         };
+        // Set-up takes this lock inside rdma_cm's on the way in, and outside it on the way out.
+        let parts_class = match limit {
+            Some(_) => static_lock_class!(),
+            None => static_lock_class!(),
+        };
         let init = pin_init!(Self {
             id: core.new_id(),
             member: member.clone(),
@@ -207,7 +212,7 @@ impl Connection {
             changed <- new_condvar!("Connection::changed"),
             closing: AtomicFlag::new(false),
             hung_up: AtomicFlag::new(false),
-            parts <- new_mutex!(Parts::default(), "Connection::parts"),
+            parts <- Mutex::new(Parts::default(), c"Connection::parts", parts_class),
             queues <- Gate::new(),
             poller <- Job::new(core.io.clone(), static_lock_class!(), Self::poll),
             supervisor <- Job::new(core.control.clone(), static_lock_class!(), Self::supervise),

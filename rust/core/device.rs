@@ -74,17 +74,17 @@ impl Device {
         unsafe { bindings::rdma_start_port(self.as_ptr())..=bindings::rdma_end_port(self.as_ptr()) }
     }
 
-    fn transport(&self) -> &'static str {
-        let port = *self.ports().start();
+    pub(crate) fn is_iwarp(&self) -> bool {
         // SAFETY: By the invariant, and the port exists.
-        unsafe {
-            if bindings::rdma_protocol_iwarp(self.as_ptr(), port) {
-                "iwarp"
-            } else if bindings::rdma_protocol_roce(self.as_ptr(), port) {
-                "roce"
-            } else {
-                "infiniband"
-            }
+        unsafe { bindings::rdma_protocol_iwarp(self.as_ptr(), *self.ports().start()) }
+    }
+
+    fn transport(&self) -> &'static str {
+        // SAFETY: As in `is_iwarp`.
+        match unsafe { bindings::rdma_protocol_roce(self.as_ptr(), *self.ports().start()) } {
+            true => "roce",
+            false if self.is_iwarp() => "iwarp",
+            false => "infiniband",
         }
     }
 

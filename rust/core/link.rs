@@ -197,8 +197,13 @@ impl<'a> Link<'a> {
         self.queues.qp.depths.receive
     }
 
+    /// Enlarges the reserve of requests, for a transport that needs `count` together. It sleeps.
+    pub fn provide_requests(&self, count: u32) -> Result {
+        self.queues.sender.reserve(&self.queues, count)
+    }
+
     /// Makes sure that the next `count` calls of [`Self::request`] need no memory.
-    pub fn reserve_requests(&self, count: u32) -> Result {
+    pub fn gather_requests(&self, count: u32) -> Result {
         self.queues
             .sender
             .stock_up(&self.queues, count, self.queues.gfp)

@@ -147,12 +147,37 @@ impl Drop for Mapping {
     }
 }
 
+/// A key that the peer's message has invalidated. Only the core makes one.
+#[derive(Clone, Copy)]
+pub struct Invalidated(pub(crate) u32);
+
+impl Invalidated {
+    /// The key.
+    #[inline]
+    pub fn key(self) -> u32 {
+        self.0
+    }
+}
+
+/// How far the request that registers a loan has got. A peer can guess a key, and answer early.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Registration {
+    /// An invalidation would overtake it.
+    Unqueued,
+    /// It may yet run, even after a remote invalidation: on iWARP a key need not be live
+    /// for the peer to invalidate it.
+    Doubtful,
+    /// It has run, or the device would refuse to invalidate its key before it has.
+    Ordered,
+}
+
 /// The region drops before the mapping that it leads to.
 struct Loan {
     region: Option<Mr>,
     mapping: Mapping,
     /// The key, until it is invalidated or a request to do so is counted in `requests`.
     key: Option<u32>,
+    registration: Registration,
     /// The requests that have yet to complete.
     requests: u32,
     recalled: bool,
@@ -198,6 +223,7 @@ pub(crate) struct Loans {
     state: SpinLockIrq<State>,
     /// The pool is below its mark, and could be larger.
     short: AtomicFlag,
+    iwarp: bool,
     pages: u32,
     pd: Arc<Pd>,
     handler: Arc<dyn Handler>,
@@ -232,11 +258,27 @@ impl Loans {
         }
     }
 
+    /// The request that registers the loan `tag` is in the send queue.
+    pub(crate) fn registration_queued(&self, tag: u32) {
+        if let Ok(loan) = self.state.lock().get(tag) {
+            let doubtful = self.iwarp && loan.requests > 0;
+            loan.registration = if doubtful {
+                Registration::Doubtful
+            } else {
+                Registration::Ordered
+            };
+        }
+    }
+
     /// A request that was counted against the loan `tag` has completed.
     pub(crate) fn request_done(&self, tag: u32) {
         let mut state = self.state.lock();
         let Ok(loan) = state.get(tag) else { return };
         loan.requests -= 1;
+        // Any request that completes after the registration was queued is no earlier than it.
+        if loan.registration == Registration::Doubtful {
+            loan.registration = Registration::Ordered;
+        }
         if let Some(mapping) = state.settle(tag) {
             drop(state);
             drop(mapping);
@@ -289,6 +331,7 @@ impl Link<'_> {
         let init = pin_init!(Loans {
             state <- new_spinlock_irq!(state, "Loans::state"),
             short: AtomicFlag::new(false),
+            iwarp: queues.device.is_iwarp(),
             pages,
             pd: queues.qp.pd.clone(),
             handler: queues.handler.clone(),
@@ -302,20 +345,24 @@ impl Link<'_> {
     ///
     /// If the memory is not returned at once, it is through [`Handler::returned`]. Nothing
     /// changes on an error, which is `EACCES` if `invalidated` is not this loan's live key,
-    /// and `ENOMEM` if the call should be repeated later. It never sleeps.
-    pub fn recall(&self, tag: u32, invalidated: Option<u32>) -> Result<Option<Returned>> {
+    /// and `EAGAIN` if the call should be repeated later. It never sleeps.
+    pub fn recall(&self, tag: u32, invalidated: Option<Invalidated>) -> Result<Option<Returned>> {
         let mut state = self.loans()?.state.lock();
         let loan = state.get(tag)?;
-        let invalidation = match (loan.key, invalidated) {
-            (Some(key), None) => {
-                let mut request = self.request()?;
+        if invalidated.is_some_and(|theirs| Some(theirs.0) != loan.key) {
+            return Err(EACCES);
+        }
+        let invalidation = match (loan.key, loan.registration) {
+            (None, _) => None,
+            (_, Registration::Unqueued) => return Err(EAGAIN),
+            (_, Registration::Ordered) if invalidated.is_some() => None,
+            (Some(key), _) => {
+                let mut request = self.request().map_err(|_| EAGAIN)?;
                 request.wr.key_change = Some(KeyChange::Invalidate(key));
                 request.wr.loan = Some(tag);
                 loan.requests += 1;
                 Some(request)
             }
-            (ours, theirs) if ours == theirs => None,
-            _ => return Err(EACCES),
         };
         loan.key = None;
         loan.recalled = true;
@@ -338,7 +385,9 @@ impl Request<'_> {
         let mapping = unsafe { Mapping::new(&self.link.queues().device, memory) }?;
 
         let mut state = loans.state.lock();
-        if !state.loans.get(tag as usize).is_some_and(Option::is_none) {
+        if self.wr.loan.or(self.wr.registers).is_some()
+            || !state.loans.get(tag as usize).is_some_and(Option::is_none)
+        {
             return Err(EEXIST);
         }
         let (mut region, mut remote) = (None, None);
@@ -355,6 +404,8 @@ impl Request<'_> {
             match unsafe { free.map(list.as_ptr(), mapping.mapped, direction) } {
                 Ok((change, place)) => {
                     self.wr.key_change = Some(change);
+                    self.wr.registers = Some(tag);
+                    self.wr.loan = loans.iwarp.then_some(tag);
                     (region, remote) = (Some(free), Some(place));
                 }
                 Err(error) => {
@@ -367,7 +418,8 @@ impl Request<'_> {
             region,
             mapping,
             key: remote.map(|remote| remote.key),
-            requests: 0,
+            registration: Registration::Unqueued,
+            requests: self.wr.loan.is_some().into(),
             recalled: false,
         });
         Ok(remote)
@@ -380,7 +432,10 @@ impl Request<'_> {
         let loan = state.get(tag)?;
         if loan.recalled
             || loan.mapping.memory.direction != Direction::ToDevice
-            || self.wr.loan.is_some()
+            || self.wr.loan.is_some_and(|other| other != tag)
+            || (loan.registration == Registration::Unqueued
+                && self.wr.registers.is_none()
+                && loan.key.is_some())
         {
             return Err(EINVAL);
         }
@@ -388,8 +443,7 @@ impl Request<'_> {
         self.wr.attached = loan
             .mapping
             .gather(range, qp.lkey, &mut self.wr.sges[1..room])?;
-        self.wr.loan = Some(tag);
-        loan.requests += 1;
+        loan.requests += u32::from(self.wr.loan.replace(tag).is_none());
         Ok(())
     }
 }

@@ -22,7 +22,7 @@ use crate::{
     link::Queues,
     qp::{Completion, RECEIVE},
     slab::{Fifo, Handle},
-    Received, Setting,
+    Invalidated, Received, Setting,
 };
 
 /// The bytes of receive buffers that the connections on one device may hold.
@@ -162,7 +162,7 @@ impl Stock {
     /// The oldest message that the handler has not taken.
     pub(crate) fn next(&mut self) -> Option<Received<'_>> {
         self.arrived.front().map(|slot| Received {
-            invalidated: slot.invalidated,
+            invalidated: slot.invalidated.map(Invalidated),
             // SAFETY: The slot has completed, by the invariant.
             bytes: unsafe { slot.region.claim(slot.len as usize) },
         })

@@ -45,6 +45,8 @@ pub(crate) struct Wr {
     long: Option<Region>,
     /// The loan that cannot be returned before this request has completed.
     pub(crate) loan: Option<u32>,
+    /// The loan that it registers.
+    pub(crate) registers: Option<u32>,
     /// What is done to a key ahead of the message.
     pub(crate) key_change: Option<KeyChange>,
     /// The message, and then the `attached` pieces of lent memory.
@@ -70,6 +72,7 @@ impl Wr {
             short: unsafe { Region::new(&queues.device, SHORT_MESSAGE, Direction::ToDevice, gfp) }?,
             long: None,
             loan: None,
+            registers: None,
             key_change: None,
             sges: [bindings::ib_sge {
                 addr: 0,
@@ -155,6 +158,7 @@ impl Wr {
         self.invalidate = None;
         self.long = None;
         self.loan = None;
+        self.registers = None;
         self.key_change = None;
         self.attached = 0;
         self.transfer.take()
@@ -239,7 +243,11 @@ impl<'a> Request<'a> {
             let mut this = ManuallyDrop::new(self);
             // SAFETY: `this` is never dropped, so the handle is taken once.
             let wr = unsafe { ManuallyDrop::take(&mut this.wr) };
-            this.link.queues().sender.submit(this.link, wr, more);
+            let (queues, registers) = (this.link.queues(), wr.registers);
+            queues.sender.submit(this.link, wr, more);
+            if let Some((loans, tag)) = queues.loans.as_ref().zip(registers) {
+                loans.registration_queued(tag);
+            }
         }
     }
 

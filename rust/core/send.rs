@@ -25,7 +25,7 @@ use crate::{
 /// so they come back even when no more can be allocated.
 const RESERVE: u32 = SIGNAL_REQUESTS + 2;
 
-/// The most idle handles that a connection keeps.
+/// The most idle handles that a connection keeps, unless its reserve is larger.
 const MAX_SPARES: u32 = 128;
 
 /// A list of work requests, for one doorbell.
@@ -109,6 +109,7 @@ struct State {
     /// Requests that the device may be working on, oldest first.
     posted: Fifo<Wr>,
     spares: Fifo<Wr>,
+    most_spares: u32,
     /// Someone has taken the first waiting request to prepare it, and will post the rest.
     preparing: bool,
     counts: Counts,
@@ -133,6 +134,7 @@ impl Sender {
             waiting: Fifo::new(),
             posted: Fifo::new(),
             spares: Fifo::new(),
+            most_spares: MAX_SPARES,
             preparing: false,
             counts: Counts::default(),
         };
@@ -141,9 +143,12 @@ impl Sender {
         })
     }
 
-    /// Allocates the handles that let the connection go on without memory.
-    pub(crate) fn reserve(&self, queues: &Queues) -> Result {
-        self.stock_up(queues, RESERVE, bindings::GFP_NOIO)
+    /// Allocates, and keeps, the handles that let the connection go on without memory, when
+    /// it needs `together` more than one at once.
+    pub(crate) fn reserve(&self, queues: &Queues, together: u32) -> Result {
+        let count = RESERVE.saturating_add(together);
+        self.state.lock().most_spares = count.max(MAX_SPARES);
+        self.stock_up(queues, count, bindings::GFP_NOIO)
     }
 
     /// Allocates handles until `count` are spare.
@@ -218,7 +223,7 @@ impl Sender {
     }
 
     fn keep(&self, state: &mut State, emptied: &mut Fifo<Wr>) {
-        while state.spares.len() < MAX_SPARES {
+        while state.spares.len() < state.most_spares {
             let Some(wr) = emptied.pop() else { break };
             state.spares.push_front(wr);
         }

@@ -51,7 +51,7 @@ pub use dma::Direction;
 pub use gate::{Gate, Pass};
 pub use link::{Link, Shape};
 pub use listener::{Acceptor, Listener, Offer};
-pub use loan::{Memory, Returned};
+pub use loan::{Invalidated, Memory, Returned};
 pub use protocol::{Protocol, Registration};
 pub use request::Request;
 pub use setting::Setting;

@@ -36,6 +36,9 @@ const TEXT_SIZE: usize = HEADERS + SEGMENT as usize;
 /// A receive afterwards, when the longest data segment is sense data of 254 bytes.
 const RESPONSE_SIZE: usize = 512;
 
+/// The shortest data segment that a target may ask for.
+const MIN_SEGMENT: u32 = 512;
+
 /// The most pages in one command.
 const MAX_PAGES: u32 = (16 << 20) / PAGE_SIZE as u32;
 
@@ -77,7 +80,7 @@ impl Limits {
 pub(crate) struct State {
     /// A Hello that has not been answered.
     hello: Option<Hello>,
-    started: bool,
+    pub(crate) started: bool,
     /// Its end is no failure: we have logged out, or been sent elsewhere, or only discovered.
     parting: bool,
     /// libiscsi needs no telling when the connection closes.
@@ -131,9 +134,10 @@ impl Endpoint {
         })
     }
 
-    /// Gets ready for commands, after login. Returns the most data that one PDU can carry.
-    pub(crate) fn start(&self) -> Result<u32> {
-        let result = self.try_start();
+    /// Gets ready for commands, after a login that settled on `segment` bytes of data in a PDU
+    /// and `unasked` in a command's Data-Out PDUs. Returns how many a PDU is to carry.
+    pub(crate) fn start(&self, segment: u32, unasked: u32) -> Result<u32> {
+        let result = self.try_start(segment, unasked);
         match result {
             Ok(_) => self.log("logged in"),
             Err(error) => self.connection.setup_failed(error),
@@ -141,10 +145,11 @@ impl Endpoint {
         result
     }
 
-    fn try_start(&self) -> Result<u32> {
+    fn try_start(&self, segment: u32, unasked: u32) -> Result<u32> {
         let session = self.session.enter().ok_or(ENOTCONN)?;
         let link = self.connection.link().ok_or(ENOTCONN)?;
-        let (Limits { tasks, pages }, segment) = (session.limits(), link.max_attachment());
+        let Limits { tasks, pages } = session.limits();
+        let segment = segment.max(MIN_SEGMENT).min(link.max_attachment());
 
         if session.is_discovery() {
             self.part();
@@ -154,6 +159,7 @@ impl Endpoint {
             ));
             return Err(EOPNOTSUPP);
         } else {
+            link.provide_requests(unasked.div_ceil(segment))?;
             link.provide_loans(tasks, pages + 1)?;
             link.provide_receives(RESPONSE_SIZE, tasks + UNASKED, tasks + UNASKED)?;
         }

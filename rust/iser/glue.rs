@@ -8,6 +8,7 @@
 
 use verbena_core::Setting;
 
+mod connection;
 mod host;
 mod parameters;
 mod session;

@@ -3,13 +3,17 @@
 //! Checking what a target sends, and passing it to libiscsi.
 
 use kernel::prelude::*;
-use verbena_core::{Handler, Link, Received, Returned, Verdict};
+use verbena_core::{Handler, Invalidated, Link, Received, Returned, Verdict};
 use verbena_wire::iser::{
     message::Message,
     pdu::{opcode, Pdu},
 };
 
 use crate::{endpoint::Endpoint, glue::Session};
+
+/// With more requests than this waiting for the send queue, a target's pings wait too. It
+/// bounds the memory of the answers to one that asks and does not listen.
+const MAX_WAITING: u32 = 1024;
 
 impl Endpoint {
     /// libiscsi gets the response at once, but cannot end the command while its memory is lent.
@@ -18,7 +22,7 @@ impl Endpoint {
         link: &Link<'_>,
         session: &Session,
         pdu: &Pdu<'_>,
-        key: Option<u32>,
+        key: Option<Invalidated>,
     ) -> Verdict {
         let (connection, task_tag) = (&self.connection, pdu.bhs().task_tag());
         let Some(answered) = session.answered(task_tag) else {
@@ -34,9 +38,9 @@ impl Endpoint {
         };
         match recalled {
             Ok(returned) => self.check(pdu, answered.complete(pdu, returned)),
-            Err(error) if error == ENOMEM => return Verdict::Later,
+            Err(error) if error == EAGAIN => return Verdict::Later,
             Err(_) => {
-                let key = key.unwrap_or_default();
+                let key = key.map_or(0, Invalidated::key);
                 connection.fail(format_args!(
                     "a response invalidated key {key:#x}, which is not its command's"
                 ));
@@ -45,33 +49,47 @@ impl Endpoint {
         Verdict::Done
     }
 
-    /// Any other PDU.
-    fn control(&self, session: &Session, pdu: &Pdu<'_>) {
-        let bhs = pdu.bhs();
-        match bhs.opcode() {
-            opcode::LOGIN_RESPONSE if bhs.is_redirect() => self.part(),
-            opcode::LOGOUT_RESPONSE => {
-                self.part();
-                self.state.lock().quiet = true;
+    /// Any other PDU. libiscsi takes most of them as the answer to any request but a command.
+    fn control(&self, link: &Link<'_>, session: &Session, pdu: &Pdu<'_>) -> Verdict {
+        let (connection, bhs) = (&self.connection, pdu.bhs());
+        let code = bhs.opcode();
+        let expected = match code {
+            // libiscsi would take a Data-In's word for data that never came.
+            opcode::DATA_IN | opcode::R2T => false,
+            opcode::LOGIN_RESPONSE => !self.state.lock().started,
+            opcode::LOGOUT_RESPONSE => session.is_logging_out(),
+            opcode::NOP_IN | opcode::REJECT if link.waiting_requests() > MAX_WAITING => {
+                return Verdict::Later;
             }
-            _ => {}
+            _ => true,
+        };
+        if !expected {
+            connection.fail(format_args!("unexpected PDU with opcode {code:#04x}"));
+            return Verdict::Done;
         }
+
+        // iscsid acts on these itself. After a refusal, an error would make it try again.
         let refusal = bhs
             .login_refusal()
-            .filter(|_| bhs.opcode() == opcode::LOGIN_RESPONSE);
-        if let Some(refusal) = refusal {
-            // iscsid gets its verdict from the response. An error would make it try again.
-            self.state.lock().quiet = true;
-            self.connection
-                .fail(format_args!("login rejected: {refusal}"));
+            .filter(|_| code == opcode::LOGIN_RESPONSE);
+        if code == opcode::LOGOUT_RESPONSE || (code == opcode::LOGIN_RESPONSE && bhs.is_redirect())
+        {
+            self.part();
         }
-        self.check(pdu, session.deliver(pdu));
+        if let Some(refusal) = refusal {
+            connection.fail(format_args!("login rejected: {refusal}"));
+        }
+        let result = session.deliver(pdu);
+        if result.is_ok() && (refusal.is_some() || code == opcode::LOGOUT_RESPONSE) {
+            self.state.lock().quiet = true;
+        }
+        self.check(pdu, result);
+        Verdict::Done
     }
 
     fn check(&self, pdu: &Pdu<'_>, result: Result<(), c_int>) {
         if let Err(error) = result {
             let code = pdu.bhs().opcode();
-            self.state.lock().quiet = false;
             self.connection.fail(format_args!(
                 "unexpected PDU with opcode {code:#04x}: iSCSI error {error}"
             ));
@@ -96,15 +114,9 @@ impl Handler for Endpoint {
                     "a message that answers no command invalidated a key"
                 ));
             }
-            (Ok(Message::Control(_, pdu)), Some(session)) => match pdu.bhs().opcode() {
-                // libiscsi would take a Data-In's word for data that never came.
-                code @ (opcode::DATA_IN | opcode::R2T) => {
-                    connection.fail(format_args!(
-                        "unexpected PDU with opcode {code:#04x}, which iSER replaces"
-                    ));
-                }
-                _ => self.control(&session, &pdu),
-            },
+            (Ok(Message::Control(_, pdu)), Some(session)) => {
+                return self.control(link, &session, &pdu)
+            }
             (Ok(Message::HelloReply(reply)), _) => self.hello_reply(link, reply),
             (Ok(Message::Hello(_)), _) => connection.fail(format_args!("a Hello from a target")),
         }

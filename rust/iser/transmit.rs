@@ -46,7 +46,8 @@ pub(crate) fn control(link: &Link<'_>, mut bhs: Bhs, data: &[u8], discovery: boo
 pub(crate) fn command(link: &Link<'_>, mut command: Command<'_>) -> Result {
     let data_outs = command.data_outs();
     if data_outs > 0 {
-        link.reserve_requests(1 + data_outs)?;
+        // One more, for an invalidation that another CPU may need meanwhile.
+        link.gather_requests(data_outs + 2)?;
     }
     let mut request = link.request()?;
 

@@ -126,7 +126,7 @@ impl Connection {
             room.write_pin_init(Queues::new(qp, device, core, handler, shape, read_depth));
         let queues = parts.unopened.insert(queues);
 
-        queues.sender.reserve(queues)?;
+        queues.sender.reserve(queues, 0)?;
         queues
             .receiver
             .provide(queues, shape.receive_size, shape.receives, shape.receives)

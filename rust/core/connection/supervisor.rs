@@ -81,7 +81,11 @@ impl Connection {
             unsafe { bindings::rdma_notify(id.as_ptr(), bindings::IB_EVENT_COMM_EST) };
         }
 
-        let progress = this.link().and_then(|link| link.queues().sender.progress());
+        let progress = this.link().and_then(|link| {
+            // The block layer can end a batch without asking for its doorbell.
+            link.ring();
+            link.queues().sender.progress()
+        });
         let timers = &mut parts.timers;
         match state {
             State::Connecting | State::Negotiating => this.watch_handshake(timers),

@@ -12,6 +12,7 @@ use core::{mem, ptr};
 use kernel::{module::this_module, page::PAGE_SIZE, prelude::*, sync::Arc, types::Opaque};
 
 use super::{
+    connection,
     session::Locked,
     task::Private,
     transport::{self, endpoint_of},
@@ -69,12 +70,14 @@ pub(super) unsafe extern "C" fn create_session(
     depth: u16,
     cmd_sn: u32,
 ) -> *mut iscsi_cls_session {
-    // SAFETY: The class holds the endpoint during the call. Old versions of iscsid give none.
-    let endpoint = (!ep.is_null()).then(|| unsafe { endpoint_of(ep) });
-    let link = match endpoint.as_ref().map(|endpoint| endpoint.connection.link()) {
-        Some(None) => return ptr::null_mut(),
-        link => link.flatten(),
-    };
+    // Old versions of iscsid name no endpoint.
+    let endpoint = endpoint_of(ep).ok();
+    let link = endpoint
+        .as_ref()
+        .and_then(|endpoint| endpoint.connection.link());
+    if link.is_none() && !ep.is_null() {
+        return ptr::null_mut();
+    }
     let limits = link.as_ref().map_or_else(Limits::wanted, Limits::on);
     if let (0, Some(link)) = (limits.pages, &link) {
         link.connection()
@@ -142,7 +145,7 @@ unsafe fn bound_endpoint(host: *mut Scsi_Host) -> Option<Arc<Endpoint>> {
         let session = session_of(host).read();
         let _locked = Locked::new(&raw mut (*session).frwd_lock);
         let conn = ptr::NonNull::new((*session).leadconn)?;
-        transport::bound(conn.as_ptr())
+        connection::bound(conn.as_ptr())
     }
 }
 

@@ -6,7 +6,7 @@
 
 #![allow(clippy::missing_safety_doc)]
 
-use kernel::prelude::*;
+use kernel::{error::from_result, prelude::*};
 use verbena_core::write_address;
 
 use super::transport::endpoint_of;
@@ -48,11 +48,11 @@ pub(super) unsafe extern "C" fn get_ep_param(
     ) {
         return ENOSYS.to_errno();
     }
-    // SAFETY: The class holds the connection's `ep_mutex`, under which its endpoint stays.
-    unsafe {
-        let mut address = write_address(endpoint_of(ep).connection.peer());
-        bindings::iscsi_conn_get_addr_param((&raw mut address).cast(), param, page)
-    }
+    from_result(|| {
+        let mut address = write_address(endpoint_of(ep)?.connection.peer());
+        // SAFETY: The address is whole, and the page is the class's.
+        Ok(unsafe { bindings::iscsi_conn_get_addr_param((&raw mut address).cast(), param, page) })
+    })
 }
 
 pub(super) unsafe extern "C" fn get_stats(

@@ -90,6 +90,15 @@ impl Session {
         unsafe { (*self.session()).discovery_sess != 0 }
     }
 
+    /// Whether we have sent a logout request.
+    pub(crate) fn is_logging_out(&self) -> bool {
+        // SAFETY: By the invariant, and the state changes under this lock.
+        unsafe {
+            let _locked = Locked::new(&raw mut (*self.session()).frwd_lock);
+            (*self.session()).state == bindings::ISCSI_STATE_LOGGING_OUT as c_int
+        }
+    }
+
     /// Has libiscsi and iscsid start recovery.
     pub(crate) fn fail(&self) {
         // SAFETY: By the invariant.

@@ -15,7 +15,10 @@ use kernel::{
     sync::atomic::{AtomicFlag, Relaxed, Release},
 };
 use verbena_core::{Direction, Memory, Request};
-use verbena_wire::{iser::pdu::Bhs, Remote};
+use verbena_wire::{
+    iser::pdu::{Bhs, NO_TAG},
+    Remote,
+};
 
 use crate::{
     bindings::{self, iscsi_task},
@@ -70,7 +73,12 @@ pub(super) unsafe extern "C" fn xmit_task(task: *mut iscsi_task) -> c_int {
                 len => slice::from_raw_parts((*task).data, len as usize),
             };
             let discovery = (*(*conn).session).discovery_sess != 0;
-            transmit::control(&link, *private(task).header.get(), data, discovery)?;
+            let header = *private(task).header.get();
+            transmit::control(&link, header, data, discovery)?;
+            if header.task_tag() == NO_TAG {
+                // Nothing will answer it, so libiscsi leaves it to the transport to end.
+                bindings::iscsi_put_task(task);
+            }
         } else {
             transmit::command(&link, Command::new(task))?;
         }

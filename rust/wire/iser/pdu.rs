@@ -13,11 +13,13 @@ pub mod opcode {
     pub const DATA_OUT: u8 = 0x05;
     pub const LOGOUT_REQUEST: u8 = 0x06;
     pub const SNACK: u8 = 0x10;
+    pub const NOP_IN: u8 = 0x20;
     pub const RESPONSE: u8 = 0x21;
     pub const LOGIN_RESPONSE: u8 = 0x23;
     pub const DATA_IN: u8 = 0x25;
     pub const LOGOUT_RESPONSE: u8 = 0x26;
     pub const R2T: u8 = 0x31;
+    pub const REJECT: u8 = 0x3f;
 }
 
 /// The reasons that a Reject PDU gives.
