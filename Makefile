@@ -29,6 +29,7 @@ check:
 	@$(lab) scripts/lab/check
 
 shell:
+	@$(lab) scripts/lab/modules stock
 	@$(lab) scripts/lab/shell
 
 rust-analyzer:

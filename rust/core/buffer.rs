@@ -10,7 +10,7 @@ use kernel::{
     sync::Arc,
 };
 
-use crate::{bindings, cache::Cache};
+use crate::{bindings, cache::Account};
 
 /// Buffers are made of contiguous runs of up to this size, where memory allows:
 /// a longer run means fewer scatter entries, and so fewer work requests.
@@ -158,7 +158,7 @@ impl Block {
 pub struct Buffer {
     block: ManuallyDrop<KBox<Block>>,
     len: u32,
-    cache: Arc<Cache>,
+    account: Arc<Account>,
 }
 
 impl Buffer {
@@ -166,11 +166,11 @@ impl Buffer {
     pub const MAX_LEN: u32 = 16 << 20;
 
     /// `len` is not zero, and fits in `block`.
-    pub(crate) fn new(block: KBox<Block>, len: u32, cache: Arc<Cache>) -> Self {
+    pub(crate) fn new(block: KBox<Block>, len: u32, account: Arc<Account>) -> Self {
         Self {
             block: ManuallyDrop::new(block),
             len,
-            cache,
+            account,
         }
     }
 
@@ -233,6 +233,10 @@ impl Buffer {
     pub(crate) fn select(&mut self, range: Range<u32>) -> usize {
         let block = &mut **self.block;
         let range = range.start as usize..range.end.min(self.len) as usize;
+        let (list, entries) = (block.extents.as_mut_ptr(), block.extents.len() as u32);
+        // SAFETY: The list has this many entries. A DMA mapping leaves flags in them.
+        unsafe { bindings::sg_init_table(list, entries) };
+
         let mut count = 0;
         for ((start, len), entry) in Block::pieces(&block.runs, range).zip(&mut block.extents) {
             // SAFETY: The entry is initialised, and the piece is in the linear map.
@@ -251,7 +255,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: The field is not used again.
-        self.cache
+        self.account
             .put(unsafe { ManuallyDrop::take(&mut self.block) });
     }
 }

@@ -8,7 +8,10 @@ use kernel::{
     new_spinlock,
     page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
-    sync::{Arc, SpinLock},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, SpinLock,
+    },
 };
 
 use crate::{
@@ -84,13 +87,13 @@ impl Cache {
         self.state.lock().counts
     }
 
-    pub(crate) fn get(this: &Arc<Self>, len: u32) -> Result<Buffer> {
+    fn get(&self, len: u32) -> Result<KBox<Block>> {
         if !(1..=Buffer::MAX_LEN).contains(&len) {
             return Err(EMSGSIZE);
         }
         let size = (len as usize).next_power_of_two().max(PAGE_SIZE);
 
-        let mut state = this.state.lock();
+        let mut state = self.state.lock();
         let block = match state.pop(class(size)) {
             Some(block) => {
                 state.counts.hits += 1;
@@ -103,17 +106,17 @@ impl Cache {
                 state.counts.misses_above_limit += u64::from(above);
                 drop(state);
                 if above {
-                    this.trim(WATERMARK.get().min(limit).saturating_sub(size as u64));
+                    self.trim(WATERMARK.get().min(limit).saturating_sub(size as u64));
                 }
-                let block = Block::new(size, this.node)?;
-                this.state.lock().counts.size += size as u64;
+                let block = Block::new(size, self.node)?;
+                self.state.lock().counts.size += size as u64;
                 block
             }
         };
-        Ok(Buffer::new(block, len, this.clone()))
+        Ok(block)
     }
 
-    pub(crate) fn put(&self, mut block: KBox<Block>) {
+    fn put(&self, mut block: KBox<Block>) {
         let (size, shared, limit) = (block.size(), block.is_shared(), LIMIT.get());
         let mut state = self.state.lock();
         let above = state.counts.size > limit;
@@ -145,6 +148,34 @@ impl Cache {
             freed += block.size() as u64;
             drop(state);
         }
+    }
+}
+
+/// What one connection has taken from a cache.
+pub(crate) struct Account {
+    cache: Arc<Cache>,
+    bytes: Atomic<u64>,
+}
+
+impl Account {
+    pub(crate) fn new(cache: Arc<Cache>) -> Result<Arc<Self>> {
+        let bytes = Atomic::new(0);
+        Ok(Arc::new(Self { cache, bytes }, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+
+    pub(crate) fn get(this: &Arc<Self>, len: u32) -> Result<Buffer> {
+        let block = this.cache.get(len)?;
+        this.bytes.add(block.size() as u64, Relaxed);
+        Ok(Buffer::new(block, len, this.clone()))
+    }
+
+    pub(crate) fn put(&self, block: KBox<Block>) {
+        self.bytes.fetch_sub(block.size() as u64, Relaxed);
+        self.cache.put(block);
     }
 }
 

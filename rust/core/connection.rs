@@ -213,7 +213,7 @@ impl Connection {
             closing: AtomicFlag::new(false),
             hung_up: AtomicFlag::new(false),
             parts <- Mutex::new(Parts::default(), c"Connection::parts", parts_class),
-            queues <- Gate::new(),
+            queues <- Gate::new(c"Connection::queues", static_lock_class!()),
             poller <- Job::new(core.io.clone(), static_lock_class!(), Self::poll),
             supervisor <- Job::new(core.control.clone(), static_lock_class!(), Self::supervise),
         });

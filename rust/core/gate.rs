@@ -5,11 +5,10 @@
 use core::{cell::UnsafeCell, ops::Deref};
 
 use kernel::{
-    new_mutex,
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Full, Relaxed, Release},
-        Completion, Mutex,
+        Completion, LockClassKey, Mutex,
     },
 };
 
@@ -40,12 +39,12 @@ pub struct Gate<T> {
 unsafe impl<T: Send + Sync> Sync for Gate<T> {}
 
 impl<T> Gate<T> {
-    /// A gate that is not yet open.
-    pub fn new() -> impl PinInit<Self> {
+    /// A gate that is not yet open. The name and the key are for lockdep.
+    pub fn new(name: &'static CStr, key: Pin<&'static LockClassKey>) -> impl PinInit<Self> {
         pin_init!(Self {
             state: Atomic::new(0),
             value: UnsafeCell::new(None),
-            used <- new_mutex!(false, "Gate::used"),
+            used <- Mutex::new(false, name, key),
             empty <- Completion::new(),
         })
     }

@@ -15,7 +15,7 @@ use kernel::{
 
 use crate::{
     bindings,
-    cache::Cache,
+    cache::Account,
     device::Device,
     loan::Loans,
     qp::{Completion, Qp, RECEIVE},
@@ -66,6 +66,7 @@ pub(crate) struct Queues {
     pub(crate) loans: SetOnce<Pin<KBox<Loans>>>,
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) device: Arc<Device>,
+    account: Arc<Account>,
     pub(crate) core: Arc<Core>,
     pub(crate) stride: Stride,
     /// For allocation on behalf of a poster.
@@ -77,10 +78,11 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
-    /// Wraps `qp` in `room`. Neither can fail, so a queue pair is only ever dropped by teardown.
+    /// Wraps `qp`. It cannot fail, so a queue pair is only ever dropped by teardown.
     pub(crate) fn new(
         qp: Qp,
         device: Arc<Device>,
+        account: Arc<Account>,
         core: Arc<Core>,
         handler: Arc<dyn Handler>,
         shape: Shape,
@@ -99,6 +101,7 @@ impl Queues {
         loans: SetOnce::new(),
                     qp,
                     handler,
+            account,
                     device,
                     core,
                     stride,
@@ -158,7 +161,12 @@ impl<'a> Link<'a> {
 
     /// A buffer of `len` bytes, from 1 to [`Buffer::MAX_LEN`]. It may sleep.
     pub fn buffer(&self, len: u32) -> Result<Buffer> {
-        Cache::get(&self.queues.device.cache, len)
+        Account::get(&self.queues.account, len)
+    }
+
+    /// The memory of the buffers from [`Self::buffer`] that have not been dropped.
+    pub fn buffer_bytes(&self) -> u64 {
+        self.queues.account.bytes()
     }
 
     /// The number of requests that wait for room in the send queue.
@@ -263,6 +271,9 @@ impl<'a> Link<'a> {
 
             queues.sender.complete(self, ticket);
             let verdict = self.deliver(&mut stock);
+            queues
+                .receiver
+                .hold(&stock, matches!(verdict, Verdict::Later));
             if let Some(error) = error {
                 self.report(error, &mut stock);
                 // Receives may have been skipped, so no later completion can be trusted.

@@ -194,6 +194,7 @@ impl Watcher for Wish {
 pub struct Listener {
     wish: Arc<Wish>,
     directory: Option<Directory<Wish>>,
+    _protocol: Registration,
 }
 
 impl Listener {
@@ -205,9 +206,9 @@ impl Listener {
         address: SocketAddr,
         acceptor: Arc<dyn Acceptor>,
     ) -> Result<Self> {
-        let core = &protocol.member.core;
+        let core = &protocol.member().core;
         let init = try_pin_init!(Wish {
-            member: protocol.member.clone(),
+            member: protocol.member().clone(),
             address,
             net: Net::current()?,
             acceptor,
@@ -220,6 +221,7 @@ impl Listener {
         let mut this = Self {
             wish: Arc::pin_init(init, GFP_KERNEL)?,
             directory: None,
+            _protocol: protocol.clone(),
         };
         let wish = &this.wish;
 

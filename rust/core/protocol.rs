@@ -35,11 +35,20 @@ pub(crate) struct Member {
 
 /// A registered protocol.
 ///
-/// Dropping it closes the protocol's connections, and waits until the core has
-/// let go of their handlers. Drop the protocol's listeners first.
-pub struct Registration {
-    pub(crate) member: Arc<Member>,
+/// When it and its listeners have been dropped, the protocol's connections are closed. The
+/// last of those drops waits until the core has let go of their handlers.
+#[derive(Clone)]
+pub struct Registration(Arc<Registered>);
+
+struct Registered {
+    member: Arc<Member>,
     _settings: configfs::Group,
+}
+
+impl Registration {
+    pub(crate) fn member(&self) -> &Arc<Member> {
+        &self.0.member
+    }
 }
 
 impl Protocol {
@@ -53,10 +62,11 @@ impl Protocol {
             handshake: Name::new(format_args!("{}", self.handshake)),
             connections: Atomic::new(0),
         };
-        Ok(Registration {
+        let registered = Registered {
             member: Arc::new(member, GFP_KERNEL)?,
             _settings: settings,
-        })
+        };
+        Ok(Registration(Arc::new(registered, GFP_KERNEL)?))
     }
 }
 
@@ -66,7 +76,7 @@ impl Member {
     }
 }
 
-impl Drop for Registration {
+impl Drop for Registered {
     fn drop(&mut self) {
         self.member.core.evict(
             |connection| Arc::ptr_eq(&connection.member, &self.member),

@@ -55,6 +55,8 @@ pub(crate) struct Stock {
     size: usize,
     /// What the slots take from the pool.
     bytes: u64,
+    /// The device has refused a post, so `posted` must not get longer.
+    refused: Result,
     device: Arc<Device>,
 }
 
@@ -104,6 +106,7 @@ impl Stock {
     ///
     /// Only a failure to reach `essential`, or to post, is an error.
     fn post(&mut self, queues: &Queues, goal: u32, essential: u32) -> Result {
+        self.refused?;
         let mut first = ptr::null_mut();
         let mut link: *mut *mut bindings::ib_recv_wr = &raw mut first;
         let mut shortage = Ok(());
@@ -145,9 +148,9 @@ impl Stock {
 
         if !first.is_null() {
             // SAFETY: `posted` keeps the slots until they complete or the queue pair is gone.
-            unsafe { queues.qp.post_recv(first) }?;
+            self.refused = unsafe { queues.qp.post_recv(first) };
         }
-        shortage
+        self.refused.and(shortage)
     }
 
     /// Records the message in the oldest posted buffer.
@@ -203,6 +206,8 @@ pub(crate) struct Receiver {
     pub(crate) wanted: Atomic<u32>,
     /// The mark that there are buffers for.
     pub(crate) kept: Atomic<u32>,
+    /// The number of the message that the handler has put off, or zero.
+    pub(crate) held: Atomic<u64>,
     pub(crate) peak: Atomic<u32>,
     pub(crate) size: Atomic<usize>,
     pub(crate) messages: Atomic<u64>,
@@ -218,12 +223,14 @@ impl Receiver {
             spent: Fifo::new(),
             size: 0,
             bytes: 0,
+            refused: Ok(()),
             device,
         };
         pin_init!(Self {
             stock <- new_mutex!(stock, "Receiver::stock"),
             wanted: Atomic::new(0),
             kept: Atomic::new(0),
+            held: Atomic::new(0),
             peak: Atomic::new(0),
             size: Atomic::new(0),
             messages: Atomic::new(0),
@@ -251,6 +258,12 @@ impl Receiver {
             return Err(E2BIG);
         }
         Ok(())
+    }
+
+    /// Records whether the oldest message in `stock` has been put off.
+    pub(crate) fn hold(&self, stock: &Stock, held: bool) {
+        let oldest = self.messages.load(Relaxed) + 1 - u64::from(stock.arrived.len());
+        self.held.store(if held { oldest } else { 0 }, Relaxed);
     }
 
     /// Counts a message. Only the poller calls it.

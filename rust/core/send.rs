@@ -112,6 +112,8 @@ struct State {
     most_spares: u32,
     /// Someone has taken the first waiting request to prepare it, and will post the rest.
     preparing: bool,
+    /// The device has refused a post. A later completion would vouch for what it left out.
+    refused: bool,
     counts: Counts,
 }
 
@@ -136,6 +138,7 @@ impl Sender {
             spares: Fifo::new(),
             most_spares: MAX_SPARES,
             preparing: false,
+            refused: false,
             counts: Counts::default(),
         };
         pin_init!(Self {
@@ -231,8 +234,9 @@ impl Sender {
 
     /// Posts waiting requests until one does not fit.
     fn pump<'a>(&'a self, link: &Link<'_>, mut state: Guard<'a>) {
-        while !state.preparing {
+        while !state.preparing && !state.refused {
             if let Err(error) = Self::post_prepared(link, &mut state) {
+                state.refused = true;
                 return link
                     .connection()
                     .abort(format_args!("the adapter refused a send: {error:?}"));
@@ -348,7 +352,7 @@ impl Sender {
     ///
     /// # Safety
     ///
-    /// `qp` must be this sender's, and drained. Nothing may be posted afterwards.
+    /// `qp` must be this sender's, and have been through [`Qp::drain`]. Nothing may be posted afterwards.
     pub(crate) unsafe fn release_steps(&self, qp: &Qp) {
         let mut released = Fifo::new();
         loop {

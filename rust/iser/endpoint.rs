@@ -8,6 +8,7 @@ use kernel::{
     new_condvar, new_mutex,
     page::PAGE_SIZE,
     prelude::*,
+    static_lock_class,
     sync::{Arc, CondVar, CondVarTimeoutResult, Mutex},
     time::{msecs_to_jiffies, Msecs},
 };
@@ -105,7 +106,7 @@ impl Endpoint {
         Connection::connect(protocol, peer, |connection| {
             let init = pin_init!(Self {
                 connection: connection.clone(),
-                session <- Gate::new(),
+                session <- Gate::new(c"Endpoint::session", static_lock_class!()),
                 state <- new_mutex!(State::default(), "Endpoint::state"),
                 greeted <- new_condvar!("Endpoint::greeted"),
             });

@@ -5,6 +5,7 @@
 use kernel::{
     new_mutex,
     prelude::*,
+    static_lock_class,
     sync::{
         atomic::{AtomicFlag, Relaxed},
         Arc, Mutex,
@@ -69,7 +70,7 @@ impl Endpoint {
             greeted: AtomicFlag::new(false),
             login <- new_mutex!(Login::default(), "Endpoint::login"),
             waker <- LoginWaker::new(),
-            session <- Gate::new(),
+            session <- Gate::new(c"Endpoint::session", static_lock_class!()),
         });
         Arc::pin_init(init, GFP_KERNEL)
     }
@@ -126,8 +127,9 @@ impl Endpoint {
         } else {
             login.request = Some(LoginPdu { bhs, text });
             drop(login);
-            self.portal.announce(self);
+            // In this order, so that the portal's thread uses up the news of the first request.
             self.waker.wake();
+            self.portal.announce(self);
         }
         Verdict::Done
     }
@@ -215,6 +217,7 @@ impl Handler for Endpoint {
             Ok(Message::Control(buffers, mut pdu)) => {
                 return match self.session.enter() {
                     Some(session) => session.receive(link, buffers, &mut pdu),
+                    None if link.waiting_requests() > 0 => Verdict::Later,
                     None => self.receive_login(&pdu),
                 }
             }

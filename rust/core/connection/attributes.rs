@@ -52,6 +52,7 @@ attributes!(pub(super) ATTRIBUTES, |this: &Connection| {
     c"receive_queue_mark" => this.figure(|queues| queues.receiver.kept.load(Relaxed)),
     c"receive_queue_peak" => this.figure(|queues| queues.receiver.peak.load(Relaxed)),
     c"receive_size" => this.figure(|queues| queues.receiver.size.load(Relaxed)),
+    c"buffer_bytes" => this.link().map_or(0, |link| link.buffer_bytes()),
     c"messages_received" => this.figure(|queues| queues.receiver.messages.load(Relaxed)),
     c"bytes_received" => this.figure(|queues| queues.receiver.bytes.load(Relaxed)),
     c"messages_sent" => this.sent().messages,

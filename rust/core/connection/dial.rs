@@ -40,7 +40,7 @@ impl Connection {
         terms: impl FnOnce(&Arc<Self>) -> Result<(T, Terms)>,
     ) -> Result<T> {
         let _no_io = work::NoIo::enter();
-        let this = Self::new(&protocol.member, peer, None)?;
+        let this = Self::new(protocol.member(), peer, None)?;
         this.begin_stage("address");
 
         let mut parts = this.parts.lock();

@@ -6,6 +6,7 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::{attributes::ATTRIBUTES, Connection, Parts, Place, State};
 use crate::{
+    cache::Account,
     cm::{Event, Incoming},
     device::Device,
     failure::Name,
@@ -117,13 +118,15 @@ impl Connection {
             transfers: shape.transfers,
         };
 
+        let account = Account::new(device.cache.clone())?;
         let room = KBox::<Queues>::new_uninit(GFP_KERNEL)?;
         // SAFETY: `settle` found the device from `id`. Nothing fails before the queue pair is
         // in `parts`, from where it is only dropped after the id.
         let qp = unsafe { Qp::new(self, id, &device, depths) }?;
         let core = self.member.core.clone();
-        let Ok(queues) =
-            room.write_pin_init(Queues::new(qp, device, core, handler, shape, read_depth));
+        let Ok(queues) = room.write_pin_init(Queues::new(
+            qp, device, account, core, handler, shape, read_depth,
+        ));
         let queues = parts.unopened.insert(queues);
 
         queues.sender.reserve(queues, 0)?;

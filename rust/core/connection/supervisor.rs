@@ -6,7 +6,6 @@ use kernel::{
     sync::{atomic::Relaxed, ArcBorrow},
     time::{Instant, Monotonic, Msecs},
 };
-use verbena_wire::ledger::Ticket;
 
 use super::{Connection, Parts, State};
 use crate::{
@@ -15,11 +14,11 @@ use crate::{
     work::{self, Next},
 };
 
-/// How long a send queue may go without a completion that is due. iWARP, and a peer that
-/// posts no receives, would otherwise keep it waiting for ever.
+/// How long a queue may stand still. iWARP, and a peer that posts no receives, would
+/// otherwise keep a send waiting for ever.
 const STALL: Msecs = 60_000;
 
-/// How often the send queue's progress is looked at.
+/// How often the queues' progress is looked at.
 const TICK: Msecs = 10_000;
 
 /// How long closing waits for the last messages to arrive.
@@ -49,11 +48,28 @@ impl Timeout {
     }
 }
 
+/// Since when a queue has stood at one place.
+#[derive(Default)]
+struct Stall(Option<(u64, Timeout)>);
+
+impl Stall {
+    /// Notes where the queue stands, unless it has nothing to do. Returns whether it is stuck.
+    fn observe(&mut self, place: Option<u64>) -> bool {
+        match self.0 {
+            Some((before, timeout)) if place == Some(before) => timeout.remaining().is_none(),
+            _ => {
+                self.0 = place.map(|place| (place, Timeout::new(STALL)));
+                false
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Timers {
     handshake: Option<Timeout>,
-    /// Since when the send queue has stood at this ticket.
-    stall: Option<(Ticket, Timeout)>,
+    sends: Stall,
+    receives: Stall,
     linger: Option<Timeout>,
 }
 
@@ -89,7 +105,7 @@ impl Connection {
         let timers = &mut parts.timers;
         match state {
             State::Connecting | State::Negotiating => this.watch_handshake(timers),
-            State::Established => this.watch_sends(timers, progress),
+            State::Established => this.watch_queues(timers, progress),
             State::Closing | State::Closed => {
                 let linger = timers.linger.get_or_insert_with(|| Timeout::new(LINGER));
                 if !broken && progress.is_some() && linger.remaining().is_some() {
@@ -117,14 +133,21 @@ impl Connection {
         )
     }
 
-    fn watch_sends(&self, timers: &mut Timers, progress: Option<Ticket>) -> Next {
-        match timers.stall {
-            Some((ticket, timeout)) if progress == Some(ticket) => {
-                if timeout.remaining().is_none() {
-                    self.abort(format_args!("the peer took nothing for {} s", STALL / 1000));
-                }
-            }
-            _ => timers.stall = progress.map(|ticket| (ticket, Timeout::new(STALL))),
+    fn watch_queues(&self, timers: &mut Timers, sends: Option<u64>) -> Next {
+        let held = self
+            .link()
+            .map(|link| link.queues().receiver.held.load(Relaxed));
+        let seconds = STALL / 1000;
+        if timers.sends.observe(sends) {
+            self.abort(format_args!("the peer took nothing for {seconds} s"));
+        }
+        if timers
+            .receives
+            .observe(held.filter(|&message| message != 0))
+        {
+            self.abort(format_args!(
+                "a message waited {seconds} s for earlier ones to finish"
+            ));
         }
         Next::After(TICK)
     }
@@ -148,7 +171,7 @@ impl Connection {
         self.poller.stop();
         if let Some(queues) = &queues {
             queues.qp.drain();
-            // SAFETY: It is drained, and the gate is closed.
+            // SAFETY: The gate is closed. A device that did not flush has failed as a whole.
             unsafe { queues.sender.release_steps(&queues.qp) };
         }
         // The id goes first: on iWARP it holds the queue pair, whose destruction would wait.
