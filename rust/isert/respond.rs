@@ -74,7 +74,7 @@ impl Session {
             (Kind::Data | Kind::Status, _) => {}
             _ => request.deliver_before_close(),
         }
-        if kind == Kind::Logout {
+        if kind == Kind::Logout && self.lio.is_logging_out() {
             link.connection().parting();
         }
 

@@ -126,13 +126,17 @@ impl Lio {
         unsafe { atomic_load(&raw mut (*self.conn()).exp_statsn, Relaxed) }
     }
 
-    /// Whether LIO has taken a logout that ends this connection.
+    /// Whether LIO has carried out a logout that ends this connection.
+    ///
+    /// One that it declines does not count, nor one that waits for an earlier CmdSN.
     pub(crate) fn is_logging_out(&self) -> bool {
+        // SAFETY: By the invariant. It is an `atomic_t`.
+        if unsafe { atomic_load(&raw mut (*self.conn()).conn_logout_remove.counter, Relaxed) } != 0
+        {
+            // LIO sets its flag before it queues the response, and clears it afterwards.
+            self.logging_out.store(true, Relaxed);
+        }
         self.logging_out.load(Relaxed)
-    }
-
-    pub(super) fn set_logging_out(&self) {
-        self.logging_out.store(true, Relaxed);
     }
 
     /// Lets LIO's transmit thread get on with a logout before the receive thread cleans up.

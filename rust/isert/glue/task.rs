@@ -85,12 +85,9 @@ impl<'a> Fresh<'a> {
         let task = self.into_task();
         let header = pdu.headers().as_mut_ptr();
         // SAFETY: The command is new, and passes to LIO.
-        let result =
-            unsafe { bindings::iscsit_handle_logout_cmd(task.lio.conn(), task.cmd(), header) };
-        if result > 0 {
-            task.lio.set_logging_out();
-        }
-        to_result(result)
+        to_result(unsafe {
+            bindings::iscsit_handle_logout_cmd(task.lio.conn(), task.cmd(), header)
+        })
     }
 
     /// Builds the header of a Reject, which takes a StatSN.

@@ -21,11 +21,13 @@ pub struct PrivateData {
 
 impl PrivateData {
     /// Reads a peer's private data. A peer that sends none gets no invalidation.
+    ///
+    /// InfiniBand and RoCE pad private data with zeros, so there, none looks like no flags.
     pub fn parse(bytes: &[u8]) -> Self {
         let (flags, illumos) = match *bytes {
             [0, _, _, last, ..] if last & FLAGS != 0 => (last, true),
-            [first, ..] => (first, false),
-            [] => (FLAGS, false),
+            [first, ..] if first != 0 => (first, false),
+            _ => (FLAGS, false),
         };
         Self {
             invalidate: flags & NO_INVALIDATE == 0,

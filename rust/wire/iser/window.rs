@@ -131,11 +131,9 @@ impl Window {
     #[inline]
     pub fn grant(&mut self, load: Load) -> u32 {
         let free = span(load.exp_cmd_sn, load.max_cmd_sn);
-        self.adapt(
-            self.largest
-                .saturating_sub(free)
-                .saturating_add(load.unseen),
-        );
+        // The command being answered has given back its place, and is not yet unseen.
+        let held = self.largest.saturating_sub(free).saturating_add(1);
+        self.adapt(held.saturating_add(load.unseen));
 
         let backed = (load.receives.saturating_sub(UNCOUNTED) / self.cost).saturating_sub(1);
         let open = backed.min(self.size).saturating_sub(load.bursts).min(free);

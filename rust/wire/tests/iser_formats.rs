@@ -194,6 +194,7 @@ fn private_data_of_each_kind_of_peer() {
         (&[0xc0, 0, 0, 0, 9], false, [0xc0, 0, 0, 0], 1000),
         (&[0, 0, 0, 0xc0], false, [0xc0, 0, 0, 0xc0], 1512),
         (&[], false, [0xc0, 0, 0, 0], 1000),
+        (&[0; 56], false, [0xc0, 0, 0, 0], 1000),
     ] {
         let peer = PrivateData::parse(bytes);
         assert_eq!((peer.invalidate, peer.encode()), (invalidate, reply));

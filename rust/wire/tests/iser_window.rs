@@ -145,11 +145,18 @@ fn the_window_follows_the_depth_in_use() {
     assert_eq!(quiet, 16);
 
     let ramp: Vec<_> = (0..6).map(|_| pair.round(128)).collect();
-    assert_eq!(ramp, [1, 8, 14, 26, 50, 64]);
+    assert_eq!(ramp, [1, 8, 16, 32, 64, 64]);
     assert_eq!(pair.receives, 72);
 
     (0..600).for_each(|_| assert_eq!(pair.round(1), 1));
     assert_eq!(pair.receives, quiet);
+}
+
+#[test]
+fn the_smallest_window_grows() {
+    let mut pair = Pair::new(0, 64, 9, 700);
+    let sizes: Vec<_> = (0..20).map(|_| pair.round(128)).collect();
+    assert_eq!((sizes[0], sizes[19]), (1, 64));
 }
 
 #[test]
