@@ -30,6 +30,9 @@ use crate::{
 /// bounds the memory of an initiator that asks for data and does not take it.
 const MAX_WAITING: u32 = 64;
 
+/// Nor are they while the connection's buffers take this much.
+const MAX_BUFFER_BYTES: u64 = 256 << 20;
+
 /// What the transport keeps with each of LIO's commands.
 #[derive(Default)]
 pub(crate) struct TaskData {
@@ -147,7 +150,9 @@ impl Session {
         if counted && after(bhs.cmd_sn(), self.granted.load(Relaxed)) {
             return Verdict::Done;
         }
-        if self.is_backlogged(link) {
+        if self.is_backlogged(link)
+            || (code == opcode::COMMAND && link.buffer_bytes() >= MAX_BUFFER_BYTES)
+        {
             return Verdict::Later;
         }
         match self.lio.allocate() {
@@ -253,9 +258,14 @@ impl Session {
     }
 
     fn logout(&self, link: &Link<'_>, task: Fresh<'_>, pdu: &mut Pdu<'_>) -> Verdict {
-        if task.logout(pdu).is_err() {
-            link.connection()
-                .fail(format_args!("a logout request with an unknown reason"));
+        match task.logout(pdu) {
+            Ok(()) => {}
+            Err(error) if error == EALREADY => link
+                .connection()
+                .fail(format_args!("a second logout request")),
+            Err(_) => link
+                .connection()
+                .fail(format_args!("a logout request with an unknown reason")),
         }
         Verdict::Done
     }

@@ -44,6 +44,8 @@ pub(super) struct Own {
     /// The pages that LIO's back end may be using. When a connection ends, LIO frees its
     /// commands without a word, and these stay until the table goes.
     pub(super) lent: Option<Buffer>,
+    /// A text request, as a C string. LIO drops its copy before the second part of the answer.
+    pub(super) question: KVec<u8>,
     pub(super) data: TaskData,
 }
 
@@ -65,6 +67,8 @@ struct Slot {
 pub(crate) struct Lio {
     conn: NonNull<bindings::iscsit_conn>,
     slots: KVVec<Slot>,
+    /// LIO has a logout that would end this connection, though it may not get to it.
+    pub(super) logout_taken: AtomicFlag,
     logging_out: AtomicFlag,
 }
 
@@ -92,6 +96,7 @@ impl Lio {
         Ok(Self {
             conn,
             slots,
+            logout_taken: AtomicFlag::new(false),
             logging_out: AtomicFlag::new(false),
         })
     }

@@ -2,7 +2,7 @@
 
 //! A command on its way from LIO back to the initiator.
 
-use core::ptr;
+use core::{mem, ptr};
 
 use kernel::{error::to_result, prelude::*};
 use verbena_core::Buffer;
@@ -115,13 +115,12 @@ impl<'a> Reply<'a> {
                     // LIO would lose the text of the last response.
                     bindings::kfree((*cmd).buf_ptr);
                     (*cmd).buf_ptr = ptr::null_mut();
-                    let transport = bindings::ISCSI_INFINIBAND;
-                    to_result(bindings::iscsit_build_text_rsp(
-                        cmd,
-                        conn,
-                        header.as_mut_ptr(),
-                        transport,
-                    ))?;
+                    let question = self.task.own().question.as_mut_ptr().cast();
+                    let lios = mem::replace(&mut (*cmd).text_in_ptr, question);
+                    let (header_ptr, transport) = (header.as_mut_ptr(), bindings::ISCSI_INFINIBAND);
+                    let result = bindings::iscsit_build_text_rsp(cmd, conn, header_ptr, transport);
+                    (*cmd).text_in_ptr = lios;
+                    to_result(result)?;
                     [self.attachment(header.0.data_len() as usize), &[]]
                 }
                 Kind::Task => {

@@ -4,9 +4,9 @@
 
 use core::mem::ManuallyDrop;
 
-use kernel::{error::to_result, prelude::*};
+use kernel::{error::to_result, prelude::*, sync::atomic::Relaxed};
 use verbena_core::Buffer;
-use verbena_wire::iser::pdu::{Bhs, Pdu};
+use verbena_wire::iser::pdu::{Bhs, Pdu, NO_TAG};
 
 use super::{lio::Task, reply::Blank};
 use crate::{bindings, session::TaskData};
@@ -49,8 +49,12 @@ impl<'a> Fresh<'a> {
         Some(Command(task))
     }
 
-    /// Passes on a NOP-Out that has a task tag and no transfer tag.
+    /// Passes on a NOP-Out that has a task tag and no transfer tag, and drops any other.
     pub(crate) fn ping(self, pdu: &mut Pdu<'_>) {
+        // LIO would free whichever command has that transfer tag.
+        if pdu.bhs().task_tag() == NO_TAG || pdu.bhs().transfer_tag() != NO_TAG {
+            return;
+        }
         let task = self.into_task();
         let (conn, cmd, header) = (
             task.lio.conn(),
@@ -66,10 +70,14 @@ impl<'a> Fresh<'a> {
     }
 
     /// Passes on a text request that starts an exchange.
-    pub(crate) fn text(self, pdu: &mut Pdu<'_>) -> Result {
-        let mut text = KVec::with_capacity(pdu.data().len() + 1, GFP_KERNEL)?;
-        text.extend_from_slice(pdu.data(), GFP_KERNEL)?;
-        text.push(0, GFP_KERNEL)?;
+    pub(crate) fn text(mut self, pdu: &mut Pdu<'_>) -> Result {
+        let terminated = || {
+            let mut text = KVec::with_capacity(pdu.data().len() + 1, GFP_KERNEL)?;
+            text.extend_from_slice(pdu.data(), GFP_KERNEL)?;
+            text.push(0, GFP_KERNEL).map(|()| text)
+        };
+        let text = terminated()?;
+        self.0.own().question = terminated()?;
         request_text(self.into_task(), pdu, Some(text));
         Ok(())
     }
@@ -81,13 +89,19 @@ impl<'a> Fresh<'a> {
         unsafe { bindings::iscsit_handle_task_mgt_cmd(task.lio.conn(), task.cmd(), header) };
     }
 
+    /// Passes on a logout request. It fails if LIO cannot take it.
     pub(crate) fn logout(self, pdu: &mut Pdu<'_>) -> Result {
+        // LIO would carry out two that wait for their CmdSN, and then wait for ever for one.
+        if self.0.lio.logout_taken.load(Relaxed) {
+            return Err(EALREADY);
+        }
         let task = self.into_task();
         let header = pdu.headers().as_mut_ptr();
         // SAFETY: The command is new, and passes to LIO.
-        to_result(unsafe {
-            bindings::iscsit_handle_logout_cmd(task.lio.conn(), task.cmd(), header)
-        })
+        let result =
+            unsafe { bindings::iscsit_handle_logout_cmd(task.lio.conn(), task.cmd(), header) };
+        task.lio.logout_taken.store(result > 0, Relaxed);
+        to_result(result)
     }
 
     /// Builds the header of a Reject, which takes a StatSN.

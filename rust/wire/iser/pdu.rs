@@ -205,9 +205,12 @@ impl<'a> Pdu<'a> {
         &self.bhs
     }
 
-    /// The basic header segment followed by all the additional ones it declares.
+    /// The basic header segment, as it arrived, and all the additional ones it declares.
     #[inline]
     pub fn headers(&mut self) -> &mut [u8] {
+        if let Some(bhs) = self.headers.first_chunk_mut() {
+            *bhs = self.bhs.0;
+        }
         self.headers
     }
 
