@@ -10,6 +10,8 @@
 #	A case that is only in the debug kernel's plan.
 # needs_debug_kernel
 #	Makes every later test_case a debug_case.
+# needs_no_guests
+#	For a script whose cases all run on the host side: it boots nothing.
 # boot_options [OPTION...]
 #	The lab_start options for the cases declared after it:
 #		boot_options --append ib_core.force_mr=1
@@ -53,6 +55,13 @@ debug_case() {
 
 needs_debug_kernel() {
 	KTAP_DEBUG_ONLY=yes
+}
+
+# shellcheck disable=SC2317
+needs_no_guests() {
+	lab_start() { :; }
+	lab_reset() { :; }
+	lab_guests() { :; }
 }
 
 boot_options() {
