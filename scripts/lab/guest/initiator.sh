@@ -25,7 +25,7 @@ initiator_start() {
 
 # initiator_find_disk IQN ADDRESS PORT
 #
-# Prints the disk of LUN 0 in that session, or fails if it cannot be opened yet.
+# Prints the first disk of that session, or fails if it cannot be opened yet.
 initiator_find_disk() {
 	local session connection disk
 
@@ -33,7 +33,7 @@ initiator_find_disk() {
 		connection=/sys/class/iscsi_connection/connection${session##*/session}:0
 		[[ $(<"$session/targetname") == "$1" && $(<"$connection/persistent_address") == "$2" &&
 			$(<"$connection/persistent_port") == "$3" ]] || continue
-		for disk in "$session"/device/target*/*:0/block/*; do
+		for disk in "$session"/device/target*/*/block/*; do
 			disk=/dev/${disk##*/}
 			if [[ -b $disk ]] && true 2>/dev/null <"$disk"; then
 				echo "$disk"
