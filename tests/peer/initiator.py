@@ -28,7 +28,7 @@ OFFER = {
     "MaxOutstandingR2T": 1,
     "ErrorRecoveryLevel": 0,
     "DefaultTime2Wait": 2,
-    "DefaultTime2Retain": 0,
+    "DefaultTime2Retain": 3600,
     "DataPDUInOrder": "Yes",
     "DataSequenceInOrder": "Yes",
 }

@@ -5,7 +5,7 @@ import struct
 
 BLOCK = 512
 GOOD, CHECK_CONDITION = 0, 2
-INQUIRY, READ_10, WRITE_10, REPORT_LUNS = 0x12, 0x28, 0x2A, 0xA0
+INQUIRY, READ_CAPACITY, READ_10, WRITE_10 = 0x12, 0x25, 0x28, 0x2A
 TEST_UNIT_READY = bytes(6)
 
 # Sense key, additional sense code and qualifier.
@@ -30,6 +30,10 @@ def write(block, size):
 
 def write_same_32(block, count):
     return struct.pack(">B6xBH2xQ8xI", 0x7F, 24, 0x0D, block, count)
+
+
+def encode_sense(key, code, qualifier):
+    return struct.pack(">HBxB4xB4xBB4x", 18, 0x70, key, 10, code, qualifier)
 
 
 def sense(response):

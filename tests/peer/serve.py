@@ -44,6 +44,8 @@ def answer(client, module, name, arguments):
         traceback.print_exc()
     finally:
         sys.stdout.flush()
+        # Stuck I/O would keep the process, and so the socket, from closing.
+        client.shutdown(socket.SHUT_WR)
         os._exit(0)
 
 

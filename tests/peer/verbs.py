@@ -49,13 +49,13 @@ class Denied(Exception):
     """The other side's adapter has refused a key, which ends the connection."""
 
 
-def wait_for(condition, what, pause=time.sleep):
+def wait_for(condition, what):
     """Returns the first true result of condition()."""
     deadline, delay = time.monotonic() + PATIENCE, 0.001
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {PATIENCE} s for {what}")
-        pause(delay)
+        time.sleep(delay)
         delay = min(delay * 1.5, 0.05)
     return result
 
@@ -266,8 +266,12 @@ class Connection:
         self.send_offset += len(data)
         self._post(request)
 
-    def receive(self):
+    def peek(self):
         self._wait(lambda: self.messages, "a message")
+        return self.messages[0]
+
+    def receive(self):
+        self.peek()
         return self.messages.popleft()
 
     def _transfer(self, opcode, data, remote):

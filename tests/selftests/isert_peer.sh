@@ -17,6 +17,8 @@ furnish() {
 
 	put "$tpg/param/InitialR2T" No
 	put "$tpg/param/MaxConnections" 2
+	# So that a session which LIO retains does not go unnoticed.
+	put "$tpg/param/DefaultTime2Retain" 3600
 
 	mkdir -p "$null" "$tpg/lun/lun_1"
 	put "$null/control" rd_pages=16384,rd_nullio=1
@@ -38,14 +40,6 @@ setup() {
 	peer_start server "$SERVER_IP" "$ISER_IQN" "$backing"
 }
 
-unload() {
-	assert_module server ib_isert ours
-	assert_eq "$(on server ls /sys/kernel/verbena/connections)" "" "the list of connections"
-	iser_target_remove
-	unload_module server ib_isert
-	on server test ! -e /sys/module/verbena_core
-}
-
 peer_cases isert.{connect,login,control,commands,faults}
-test_case unload unload
+test_case unload peer_unload ib_isert
 run_cases "$@"

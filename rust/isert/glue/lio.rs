@@ -9,7 +9,7 @@ use core::{
 
 use kernel::{
     prelude::*,
-    sync::atomic::{atomic_load, Acquire, Atomic, AtomicFlag, Relaxed, Release},
+    sync::atomic::{atomic_load, atomic_store, Acquire, Atomic, AtomicFlag, Relaxed, Release},
     time::msecs_to_jiffies,
 };
 use verbena_core::Buffer;
@@ -155,6 +155,23 @@ impl Lio {
                     limit,
                 )
             };
+        }
+    }
+
+    /// Has the session end with this connection, if that is its last and has logged out alone.
+    ///
+    /// LIO would keep the session for DefaultTime2Retain, and then sleep in a timer to free it.
+    pub(super) fn forgo_retention(&self) {
+        // SAFETY: By the invariant. All three are `atomic_t`, and LIO sets the flag in the same
+        // way when a connection is lost.
+        unsafe {
+            let session = (*self.conn()).sess;
+            let last = atomic_load(&raw mut (*session).nconn.counter, Relaxed) == 1;
+            let ending = atomic_load(&raw mut (*session).session_logout.counter, Relaxed) != 0;
+            if self.is_logging_out() && last && !ending {
+                let flag = &raw mut (*session).session_fall_back_to_erl0.counter;
+                atomic_store(flag, 1, Relaxed);
+            }
         }
     }
 

@@ -227,6 +227,7 @@ unsafe extern "C" fn get_rx_pdu(conn: *mut iscsit_conn) {
     endpoint.serve(lio);
     if let Some(session) = endpoint.session.enter() {
         session.lio.wait_for_logout();
+        session.lio.forgo_retention();
     }
     endpoint.session.close();
 }

@@ -90,9 +90,11 @@ class Bench(kernel.Witness):
         self.begin()
         yield
         self.round_trip(self.bystander, block=BYSTANDER_BLOCK)
-        self._settle([self.bystander.sysfs])
+        self.settle(self.bystander)
 
-    def _settle(self, remaining):
+    def settle(self, *initiators):
+        """Waits until all other connections are gone, from LIO too, with no failure."""
+        remaining = [initiator.sysfs for initiator in initiators]
         wait_for(lambda: kernel.connections() == remaining, "connections to go")
         users = self.users + len(remaining)
         wait_for(lambda: module_users() == users, "LIO to free its connections")
@@ -102,4 +104,6 @@ class Bench(kernel.Witness):
         for initiator in self.initiators:
             if initiator.link.id:
                 initiator.leave()
-        self._settle([])
+        self.settle()
+        info = f"{ISCSI}/{self.target}/tpgt_1/acls/{NAME}/info"
+        wait_for(lambda: kernel.get(info).startswith("No active"), "sessions to end")

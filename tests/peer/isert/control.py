@@ -39,9 +39,9 @@ def test_nop(bench):
     has(narrow.exchange(request), data=data[:512])
 
 
-def listing(bench, *targets):
-    address = "TargetAddress", f"{bench.address}:{PORT},1"
-    return [pair for name in targets for pair in (("TargetName", name), address)]
+def listing(bench, name, ports=(PORT,)):
+    addresses = [("TargetAddress", f"{bench.address}:{port},1") for port in ports]
+    return [("TargetName", name), *addresses]
 
 
 def test_send_targets(bench):
@@ -58,39 +58,56 @@ def test_send_targets(bench):
 
 
 @contextlib.contextmanager
-def more_targets(bench, count):
-    names = [f"{bench.target}-{number}{'x' * 150}" for number in range(count)]
+def another_target(bench, suffix, ports):
+    """Yields its part of a listing."""
+    name = f"{bench.target}-{suffix}{'x' * 150}"
+    group = f"{ISCSI}/{name}/tpgt_1"
+    portals = [f"{group}/np/{bench.address}:{port}" for port in ports]
     with contextlib.ExitStack() as stack:
-        for name in names:
-            group = f"{ISCSI}/{name}/tpgt_1"
-            portal = f"{group}/np/{bench.address}:{PORT}"
-            for path in f"{ISCSI}/{name}", group, portal:
-                os.mkdir(path)
-                stack.callback(os.rmdir, path)
+        for path in f"{ISCSI}/{name}", group, *portals:
+            os.mkdir(path)
+            stack.callback(os.rmdir, path)
+        for portal in portals:
             kernel.put(f"{portal}/iser", 1)
-            kernel.put(f"{group}/enable", 1)
-        yield names
+        kernel.put(f"{group}/enable", 1)
+        yield listing(bench, name, ports)
+
+
+def narrow_discovery(bench):
+    return bench.connect(session=Session(None)).login(
+        InitiatorRecvDataSegmentLength=512
+    )
+
+
+def ask_in_parts(initiator, question, count, immediate=IMMEDIATE):
+    parts = [initiator.exchange(text_request(question, immediate=immediate))]
+    while parts[-1].flags == pdu.CONTINUE:
+        tags = {"tag": parts[-1].tag, "transfer_tag": parts[-1].transfer_tag}
+        parts.append(initiator.exchange(text_request(b"", immediate=immediate, **tags)))
+    equal([part.flags for part in parts], [pdu.CONTINUE] * (count - 1) + [FINAL])
+    assert all(len(part.data) <= 512 for part in parts)
+    return pdu.decode_text(b"".join(part.data for part in parts))
 
 
 def test_send_targets_continued(bench):
-    with more_targets(bench, 5) as names:
-        initiator = bench.connect(session=Session(None))
-        initiator.login(InitiatorRecvDataSegmentLength=512)
-        # Left unfinished, so that the next exchange replaces it.
-        has(initiator.exchange(text_request(ALL_TARGETS)), flags=pdu.CONTINUE)
-
+    with contextlib.ExitStack() as stack:
+        everything = listing(bench, bench.target)
+        for number in range(5):
+            everything += stack.enter_context(another_target(bench, number, [PORT]))
+        initiator = narrow_discovery(bench)
         for immediate in IMMEDIATE, 0:
-            parts = [initiator.exchange(text_request(ALL_TARGETS, immediate=immediate))]
-            while parts[-1].flags == pdu.CONTINUE:
-                tags = {"tag": parts[-1].tag, "transfer_tag": parts[-1].transfer_tag}
-                more = text_request(b"", immediate=immediate, **tags)
-                parts.append(initiator.exchange(more))
-            equal([part.flags for part in parts], [pdu.CONTINUE] * 2 + [FINAL])
-            assert all(len(part.data) <= 512 for part in parts)
-            text = b"".join(part.data for part in parts)
-            equal(pdu.decode_text(text), listing(bench, bench.target, *names))
+            equal(ask_in_parts(initiator, ALL_TARGETS, 3, immediate), everything)
+            # Left unfinished, for the next exchange or the logout to clear away.
+            has(initiator.exchange(text_request(ALL_TARGETS)), flags=pdu.CONTINUE)
+        initiator.leave()
 
-        has(initiator.exchange(text_request(ALL_TARGETS)), flags=pdu.CONTINUE)
+
+def test_send_targets_continued_for_one_name(bench):
+    with another_target(bench, "wide", range(PORT, PORT + 11)) as pairs:
+        initiator = narrow_discovery(bench)
+        question = pdu.encode_text({"SendTargets": pairs[0][1]})
+        # On every transport, LIO repeats pairs when a part ends among a target's addresses.
+        equal(list(dict.fromkeys(ask_in_parts(initiator, question, 2))), pairs)
         initiator.leave()
 
 

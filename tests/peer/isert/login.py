@@ -7,7 +7,7 @@ import kernel
 import pdu
 import scsi
 from expect import equal, has, raises
-from initiator import OFFER, Session, no_data
+from initiator import OFFER, Session
 from pdu import Pdu
 from verbs import Rejected
 
@@ -111,6 +111,13 @@ def two_connections(bench):
     return first, bench.connect(session=first.session).login()
 
 
+def carries_on_alone(bench, initiator):
+    # On any transport, iscsit_stop_session() follows a poisoned pointer if a session is
+    # logged out while a later one of its connections is still leaving.
+    bench.settle(initiator)
+    bench.round_trip(initiator)
+
+
 def test_two_connections(bench):
     first, second = two_connections(bench)
     for initiator in first, second, first:
@@ -134,14 +141,14 @@ def test_two_connections(bench):
     bench.dropped(third, "login", "login rejected: too many connections")
 
     second.leave(reason=pdu.CLOSE_CONNECTION)
-    bench.round_trip(first)
+    carries_on_alone(bench, first)
 
 
 def test_logout_of_another_connection(bench):
     first, second = two_connections(bench)
     equal(first.logout(pdu.CLOSE_CONNECTION, second.cid), 0)
     equal(second.link.wait_until_disconnected(), [])
-    bench.round_trip(first)
+    carries_on_alone(bench, first)
 
 
 def test_logout_of_a_session_of_two(bench):
@@ -163,12 +170,23 @@ def test_logout_reasons(bench):
 def test_logout_out_of_order(bench):
     initiator = bench.login(InitialR2T="Yes")
     initiator.ping()
-    command = initiator.number(no_data())
+    # Not a SCSI command, which the logout might end before it was answered.
+    ping = initiator.number(Pdu(pdu.NOP_OUT, transfer_tag=pdu.NO_TAG))
     logout = initiator.submit(Pdu(pdu.LOGOUT))
-    initiator.send(command)
-    has(initiator.response_to(command), status=scsi.GOOD)
+    initiator.send(ping)
+    initiator.response_to(ping)
     has(initiator.response_to(logout), response=0)
     equal(initiator.link.wait_until_disconnected(), [])
+
+
+def test_second_logout(bench):
+    with bench.beside_a_session():
+        initiator = bench.login(InitialR2T="Yes")
+        initiator.ping()
+        initiator.session.cmd_sn += 1
+        for _ in range(2):
+            initiator.submit(Pdu(pdu.LOGOUT))
+        bench.dropped(initiator, "transfer", "a second logout request")
 
 
 def test_logout_declined(bench):

@@ -8,6 +8,8 @@
 #	Starts the peer, with the arguments of its scenarios' Bench. lab_reset ends it.
 # peer_cases PACKAGE.MODULE...
 #	Declares a case NAME for each function test_NAME in those modules.
+# peer_unload MODULE
+#	The last case: the scenarios have left nothing that keeps our module loaded.
 
 PEER=/src/tests/peer
 PEER_SOCKET=/run/peer.socket
@@ -37,6 +39,14 @@ peer_scenario() {
 	output=$(peer_ask "$@")
 	echo "$output"
 	[[ ${output##*$'\n'} == passed ]] || fail "the scenario ended with: ${output##*$'\n'}"
+}
+
+peer_unload() {
+	assert_module "$PEER_GUEST" "$1" ours
+	assert_eq "$(on "$PEER_GUEST" ls /sys/kernel/verbena/connections)" "" "the list of connections"
+	iser_teardown
+	unload_module "$PEER_GUEST" "$1"
+	on "$PEER_GUEST" test ! -e /sys/module/verbena_core
 }
 
 peer_cases() {
