@@ -131,9 +131,8 @@ impl Block {
     /// siw completes a send once TCP has taken the pages, not once it has sent them.
     pub(crate) fn is_shared(&self) -> bool {
         // SAFETY: Each run holds a reference to its page.
-        self.runs
-            .iter()
-            .any(|run| unsafe { bindings::page_count(run.page.as_ptr()) } != 1)
+        let references = |run: &Run| unsafe { bindings::page_count(run.page.as_ptr()) };
+        self.runs.iter().any(|run| references(run) != 1)
     }
 
     /// The contiguous pieces that make up `range`, as far as it lies within the block.
@@ -255,7 +254,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: The field is not used again.
-        self.account
-            .put(unsafe { ManuallyDrop::take(&mut self.block) });
+        let block = unsafe { ManuallyDrop::take(&mut self.block) };
+        self.account.put(block);
     }
 }

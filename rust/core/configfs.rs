@@ -89,9 +89,12 @@ unsafe impl Send for Group {}
 // SAFETY: A shared `Group` offers nothing.
 unsafe impl Sync for Group {}
 
+type Show = unsafe extern "C" fn(*mut bindings::config_item, *mut c_char) -> isize;
+type Store = unsafe extern "C" fn(*mut bindings::config_item, *const c_char, usize) -> isize;
+
 /// configfs does not tell a callback which attribute it is for, so each place has its own.
 macro_rules! callbacks {
-    ($($index:literal)*) => { [$((show::<$index> as _, store::<$index> as _)),*] };
+    ($($index:literal)*) => { [$((show::<$index> as Show, store::<$index> as Store)),*] };
 }
 
 impl Group {

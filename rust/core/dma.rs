@@ -40,7 +40,7 @@ impl Bytes {
         let start = unsafe {
             match len {
                 0 => return Err(EINVAL),
-                ..=PAGE_SIZE => bindings::kmalloc_node(len, gfp, node),
+                1..=PAGE_SIZE => bindings::kmalloc_node(len, gfp, node),
                 _ => bindings::alloc_pages_exact(len, gfp),
             }
         };

@@ -135,15 +135,20 @@ impl Qp {
                 comp_vector: NEXT_VECTOR.fetch_add(1, Relaxed) % vectors,
                 flags: 0,
             };
-            let (notify, event) = (Some(Self::notify as _), Some(Self::event as _));
-            let cq =
-                bindings::__ib_create_cq(raw_device, notify, event, context, &attributes, name);
+            let cq = bindings::__ib_create_cq(
+                raw_device,
+                Some(Self::notify),
+                Some(Self::event),
+                context,
+                &attributes,
+                name,
+            );
             let cq = Cq(NonNull::new(from_err_ptr(cq)?).ok_or(ENOMEM)?);
 
             // ib_core adds slots for each transfer, which the ledger counts anyway.
             let added = bindings::rdma_rw_max_send_wr(raw_device, port, depths.transfers, 0);
             let mut attributes: bindings::ib_qp_init_attr = mem::zeroed();
-            attributes.event_handler = event;
+            attributes.event_handler = Some(Self::event);
             attributes.qp_context = context;
             attributes.send_cq = cq.0.as_ptr();
             attributes.recv_cq = cq.0.as_ptr();

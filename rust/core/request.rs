@@ -193,8 +193,8 @@ impl<'a> Request<'a> {
         wr.message_len = 0;
         wr.long = match len {
             ..=SHORT_MESSAGE => None,
-            // SAFETY: As in `Wr::new`.
             _ => {
+                // SAFETY: As in `Wr::new`.
                 Some(unsafe { Region::new(&queues.device, len, Direction::ToDevice, queues.gfp) }?)
             }
         };

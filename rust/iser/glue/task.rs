@@ -160,10 +160,11 @@ impl Command<'_> {
 
     /// The bytes that go in Data-Out PDUs.
     pub(crate) fn unsolicited_len(&self) -> u32 {
-        // SAFETY: By the invariant. libiscsi sets it for writes only.
-        self.transfer
-            .filter(|&(direction, _)| direction == Direction::ToDevice)
-            .map_or(0, |_| unsafe { (*self.task).unsol_r2t.data_length })
+        match self.transfer {
+            // SAFETY: By the invariant. libiscsi sets it for writes only.
+            Some((Direction::ToDevice, _)) => unsafe { (*self.task).unsol_r2t.data_length },
+            _ => 0,
+        }
     }
 
     /// The number of Data-Out PDUs.

@@ -198,7 +198,7 @@ impl Lio {
             lio: self,
             cmd,
             slot: self.slots.get(tag as usize)?,
-            tag: tag as u32,
+            tag,
         })
     }
 
