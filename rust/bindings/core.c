@@ -196,6 +196,11 @@ void *verbena_shim_page_address(struct page *page)
 	return page_address(page);
 }
 
+void verbena_shim_clear_pages(void *start, unsigned int pages)
+{
+	clear_pages(start, pages);
+}
+
 void verbena_shim_sg_init_table(struct scatterlist *sg, unsigned int entries)
 {
 	sg_init_table(sg, entries);

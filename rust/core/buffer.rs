@@ -189,7 +189,7 @@ impl Buffer {
         let end = (self.len as usize).next_multiple_of(PAGE_SIZE);
         for (start, len) in Block::pieces(&self.block.runs, 0..end) {
             // SAFETY: The piece is in our pages, and no device has them: posting moves the buffer.
-            unsafe { start.write_bytes(0, len) };
+            unsafe { bindings::clear_pages(start.cast(), (len / PAGE_SIZE) as u32) };
         }
     }
 
