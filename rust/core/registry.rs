@@ -66,7 +66,8 @@ impl Core {
             left <- new_condvar!("Core::left"),
             failures <- new_mutex!(failures, "Core::failures"),
             next_id: Atomic::new(1),
-            io: Workqueue::new(c"verbena_io", bindings::WQ_PERCPU)?,
+            // Completions go before the threads that wait for them, as with ib_core's own queue.
+            io: Workqueue::new(c"verbena_io", bindings::WQ_PERCPU | bindings::WQ_HIGHPRI)?,
             control: Workqueue::new(c"verbena_control", bindings::WQ_UNBOUND)?,
             requests: Slab::new(c"verbena_request")?,
             receives: Slab::new(c"verbena_receive")?,
