@@ -214,11 +214,12 @@ impl<'a> Request<'a> {
         self.wr.invalidate = Some(key);
     }
 
-    /// Writes the first `len` bytes of `buffer` to the peer, ahead of the message.
+    /// Writes `buffer` to the peer, ahead of the message.
     ///
     /// Posting may then sleep.
-    pub fn write(&mut self, buffer: Buffer, len: u32, to: Remote) {
-        self.wr.transfer = Some(Transfer::new(buffer, 0..len, to, Direction::ToDevice, 0));
+    pub fn write(&mut self, buffer: Buffer, to: Remote) {
+        let all = 0..buffer.size();
+        self.wr.transfer = Some(Transfer::new(buffer, all, to, Direction::ToDevice, 0));
     }
 
     /// Has [`Connection::close`] wait, for a short while, until the peer has this request.

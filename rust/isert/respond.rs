@@ -59,13 +59,13 @@ impl Session {
         let (kind, buffers) = (reply.kind(), reply.data().buffers);
         let mut request = link.request_wait()?;
 
-        if let Some((buffer, len)) = reply.take_read_data() {
+        if let Some(buffer) = reply.take_read_data() {
             let Some(to) = buffers.read else {
                 link.connection()
                     .fail(format_args!("a read that names no buffer to write to"));
                 return Err(EPROTO);
             };
-            request.write(buffer, len, to);
+            request.write(buffer, to);
         }
         match (kind, buffers.key()) {
             (Kind::Data | Kind::Status, Some(key)) if self.peer.invalidate => {

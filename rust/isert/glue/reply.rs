@@ -71,16 +71,12 @@ impl<'a> Reply<'a> {
         &mut self.task.own().data
     }
 
-    /// The buffer of a read, and how many of its bytes to send.
-    pub(crate) fn take_read_data(&mut self) -> Option<(Buffer, u32)> {
-        // SAFETY: The command is ours.
-        let len = unsafe { (*self.task.se_cmd()).data_length };
-        let buffer = self
-            .task
-            .own()
-            .lent
-            .take_if(|_| self.kind == Kind::Data && len > 0)?;
-        Some((buffer, len))
+    /// The buffer of a read.
+    ///
+    /// All of it is to be sent, though LIO may have filled only its start. The rest is zero,
+    /// and some initiators look there in spite of the residual.
+    pub(crate) fn take_read_data(&mut self) -> Option<Buffer> {
+        self.task.own().lent.take_if(|_| self.kind == Kind::Data)
     }
 
     /// Takes the command off the connection's list, where its task tag would find it.
