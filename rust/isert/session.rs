@@ -79,7 +79,7 @@ impl Session {
         granted: u32,
     ) -> Result<Pin<KBox<Self>>> {
         let parameters = lio.parameters();
-        if parameters.segment > SEGMENT || parameters.recovers {
+        if parameters.segment > SEGMENT || parameters.foreign {
             return Err(EOPNOTSUPP);
         }
         if parameters.discovery {
@@ -92,7 +92,7 @@ impl Session {
             parameters.first_burst,
             parameters.segment,
         );
-        let window = Window::new(parameters.depth, cost, parameters.shared, granted);
+        let window = Window::new(parameters.depth, cost, granted);
         link.provide_receives(
             RECEIVE_SIZE,
             window.essential_receives(),
@@ -146,8 +146,7 @@ impl Session {
         };
 
         // RFC 7143 has a command beyond the window ignored. LIO knows only its own, wider one.
-        let counted = !bhs.is_immediate() && !self.parameters.shared;
-        if counted && after(bhs.cmd_sn(), self.granted.load(Relaxed)) {
+        if !bhs.is_immediate() && after(bhs.cmd_sn(), self.granted.load(Relaxed)) {
             return Verdict::Done;
         }
         if self.is_backlogged(link)

@@ -24,11 +24,9 @@ use crate::{bindings, session::TaskData};
 #[derive(Clone, Copy)]
 pub(crate) struct Parameters {
     pub(crate) discovery: bool,
-    /// Whether the session may have other connections, with which it shares its window.
-    pub(crate) shared: bool,
-    /// Whether it expects error recovery, or data out of order. Neither is offered here,
-    /// but a session that began over TCP may have them.
-    pub(crate) recovers: bool,
+    /// Whether the session expects several connections, error recovery, or data out of order.
+    /// None is offered here, but a session that began over TCP may have them.
+    pub(crate) foreign: bool,
     pub(crate) depth: u32,
     pub(crate) initial_r2t: bool,
     pub(crate) first_burst: u32,
@@ -114,8 +112,9 @@ impl Lio {
             let discovery = (*ops).SessionType != 0;
             Parameters {
                 discovery,
-                shared: (*ops).MaxConnections > 1,
-                recovers: (*ops).ErrorRecoveryLevel != 0 || !(in_order || discovery),
+                foreign: (*ops).MaxConnections > 1
+                    || (*ops).ErrorRecoveryLevel != 0
+                    || !(in_order || discovery),
                 depth: (*session).cmdsn_window,
                 initial_r2t: (*ops).InitialR2T != 0 || discovery,
                 first_burst: (*ops).FirstBurstLength,

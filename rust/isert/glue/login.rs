@@ -165,6 +165,8 @@ pub(super) unsafe fn restrict(conn: *mut bindings::iscsit_conn) -> Result {
         c"MaxXmitDataSegmentLength=8192",
     ];
     const SESSION: &[&CStr] = &[
+        // `iscsit_stop_session` follows a freed link if another connection leaves while it waits.
+        c"MaxConnections=1",
         c"ErrorRecoveryLevel=0",
         c"DataPDUInOrder=Yes",
         c"DataSequenceInOrder=Yes",

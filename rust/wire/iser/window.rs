@@ -72,16 +72,9 @@ pub struct Window {
 
 impl Window {
     /// A window within the SCSI target's `depth`, after a login that granted `granted`.
-    ///
-    /// A `fixed` window has its full size from the start. That is for sessions of
-    /// several connections, where a grant on one can be spent on another.
-    pub fn new(depth: u32, cost: NonZeroU32, fixed: bool, granted: u32) -> Self {
+    pub fn new(depth: u32, cost: NonZeroU32, granted: u32) -> Self {
         let largest = depth.max(1);
-        let smallest = if fixed {
-            largest
-        } else {
-            (FIRST_RECEIVES / cost).max(1).min(largest)
-        };
+        let smallest = (FIRST_RECEIVES / cost).max(1).min(largest);
         Self {
             cost,
             smallest,

@@ -31,7 +31,7 @@ struct Pair {
 
 impl Pair {
     fn new(first: u32, depth: u32, cost: u32, spare: u32) -> Self {
-        let window = Window::new(depth, NonZeroU32::new(cost).unwrap(), false, first);
+        let window = Window::new(depth, NonZeroU32::new(cost).unwrap(), first);
         let affordable = window.essential_receives() + spare;
         Self {
             receives: window.wanted_receives().min(affordable),

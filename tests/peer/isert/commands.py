@@ -157,24 +157,22 @@ def test_commands_out_of_order(bench):
 
 
 def test_commands_outside_the_window(bench):
-    # With one connection the transport enforces the window, and with two LIO does.
-    for connections in 1, 2:
-        initiator = bench.login(MaxConnections=connections)
-        bench.round_trip(initiator)
-        before, session = bench.stored(0, 4096), initiator.session
-        for cmd_sn in session.cmd_sn - 1, session.max_cmd_sn + 1, session.cmd_sn + 9999:
-            stray = {"cmd_sn": cmd_sn, "tag": next(session.tags)}
-            unsolicited = initiator.writing(0, bytes(4096), 512, 3584, **stray)
-            initiator.send(initiator.writing(0, bytes(4096), 4096, **stray))
-            initiator.send(unsolicited, *data_outs(unsolicited, bytes(4096), [3584]))
-            initiator.send(no_data(lun=9, **stray))
-            has(initiator.ping(), exp_cmd_sn=session.cmd_sn)
+    initiator = bench.login()
+    bench.round_trip(initiator)
+    before, session = bench.stored(0, 4096), initiator.session
+    for cmd_sn in session.cmd_sn - 1, session.max_cmd_sn + 1, session.cmd_sn + 9999:
+        stray = {"cmd_sn": cmd_sn, "tag": next(session.tags)}
+        unsolicited = initiator.writing(0, bytes(4096), 512, 3584, **stray)
+        initiator.send(initiator.writing(0, bytes(4096), 4096, **stray))
+        initiator.send(unsolicited, *data_outs(unsolicited, bytes(4096), [3584]))
+        initiator.send(no_data(lun=9, **stray))
+        has(initiator.ping(), exp_cmd_sn=session.cmd_sn)
 
-        # Had one been kept, it would run when its number came up.
-        for _ in range(session.window() + 1):
-            initiator.exchange(no_data())
-        initiator.ping()
-        equal(bench.stored(0, 4096), before)
+    # Had one been kept, it would run when its number came up.
+    for _ in range(session.window() + 1):
+        initiator.exchange(no_data())
+    initiator.ping()
+    equal(bench.stored(0, 4096), before)
 
 
 def test_duplicate_of_a_queued_command(bench):

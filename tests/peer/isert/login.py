@@ -105,56 +105,15 @@ def test_max_connections(bench):
         bench.round_trip(bench.login())
 
 
-def two_connections(bench):
+def test_one_connection_to_a_session(bench):
     first = bench.login(MaxConnections=2)
-    equal(answers(first, "MaxConnections"), ["2"])
-    return first, bench.connect(session=first.session).login()
+    equal(answers(first, "MaxConnections"), ["1"])
 
-
-def carries_on_alone(bench, initiator):
-    # On any transport, iscsit_stop_session() follows a poisoned pointer if a session is
-    # logged out while a later one of its connections is still leaving.
-    bench.settle(initiator)
-    bench.round_trip(initiator)
-
-
-def test_two_connections(bench):
-    first, second = two_connections(bench)
-    for initiator in first, second, first:
-        bench.round_trip(initiator, 32768, immediate=8192, pieces=[8192])
-
-    # The read must wait for the write before it, which comes later and elsewhere.
-    data = b"order" * 512
-    write = first.number(first.writing(0, data, len(data)))
-    read, buffer = second.reading(scsi.read(0, len(data)), len(data))
-    second.submit(read)
-    second.ping()
-    first.send(write)
-    has(first.response_to(write), status=scsi.GOOD)
-    has(second.response_to(read), status=scsi.GOOD)
-    equal(buffer.read(), data)
-
-    third = bench.connect(session=first.session)
-    has(
-        third.exchange(third.login_request(third.session.identity)), login_status=0x0206
-    )
-    bench.dropped(third, "login", "login rejected: too many connections")
-
-    second.leave(reason=pdu.CLOSE_CONNECTION)
-    carries_on_alone(bench, first)
-
-
-def test_logout_of_another_connection(bench):
-    first, second = two_connections(bench)
-    equal(first.logout(pdu.CLOSE_CONNECTION, second.cid), 0)
-    equal(second.link.wait_until_disconnected(), [])
-    carries_on_alone(bench, first)
-
-
-def test_logout_of_a_session_of_two(bench):
-    first, second = two_connections(bench)
-    second.leave()
-    equal(first.link.wait_until_disconnected(), [])
+    second = bench.connect(session=first.session)
+    response = second.exchange(second.login_request(second.session.identity))
+    has(response, login_status=0x0206)
+    bench.dropped(second, "login", "login rejected: too many connections")
+    bench.round_trip(first)
 
 
 def test_logout_reasons(bench):
