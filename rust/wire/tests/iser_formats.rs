@@ -144,7 +144,7 @@ proptest! {
                 data_out(sn, offset + 1, len, last),
                 data_out(sn, offset, len, !last),
                 data_out(sn, offset, end - offset + 1, true),
-                data_out(stray.0, stray.1 | 1 << 31, stray.2, stray.3),
+                data_out(stray.0, stray.1 | (1 << 31), stray.2, stray.3),
             ] {
                 prop_assert!(burst.accept(&wrong).is_err());
             }

@@ -34,7 +34,7 @@ def test_residuals(bench):
     size = buffer.read()[4] + 5
     has(response, status=scsi.GOOD, flags=FINAL | pdu.UNDERFLOW, residual=255 - size)
     equal(buffer.read(8, 7), b"LIO-ORG")
-    equal(buffer.read(size), UNTOUCHED * (255 - size))
+    equal(buffer.read(size), bytes(255 - size))
 
 
 def test_sense_data(bench):
