@@ -13,8 +13,8 @@
 #	Starts churn.py, and returns once it is under way. An I/O error fails the case.
 # await_io DISK
 #	Returns once the disk has completed some more requests.
-# churn_stop BACKING
-#	Stops it. The server must hold the last data written to every block.
+# churn_stop BACKING [GUEST]
+#	Stops it. The server, or that guest, must hold the last data written to every block.
 
 SIZES_MIB=12
 
@@ -56,7 +56,9 @@ churn_start() {
 	await_io "$1"
 }
 
+# Status 125 stops wait_until, which would otherwise wait on after an I/O error.
 has_completed() {
+	[[ -z ${CHURN:-} ]] || kill -0 "$CHURN" || return 125
 	(($(call client completed "$1") >= $2))
 }
 
@@ -67,7 +69,7 @@ await_io() {
 churn_stop() {
 	touch "$LAB_SCRATCH/churn.stop"
 	wait "$CHURN"
-	assert_eq "$(call server checksum "$1")" "$(<"$LAB_SCRATCH/churn.sum")  -" "the backing store's sum"
+	assert_eq "$(call "${2:-server}" checksum "$1")" "$(<"$LAB_SCRATCH/churn.sum")  -" "the backing store's sum"
 }
 
 every_size() {
