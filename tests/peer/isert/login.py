@@ -5,7 +5,6 @@ import time
 
 import kernel
 import pdu
-import scsi
 from expect import equal, has, raises
 from initiator import OFFER, Session
 from pdu import Pdu
