@@ -21,4 +21,4 @@ def raises(kind):
         yield
     except kind:
         return
-    raise AssertionError(f"expected {kind.__name__}")
+    raise AssertionError(f"expected {kind}")

@@ -8,7 +8,7 @@ import kernel
 import pdu
 from expect import equal, has, raises
 from pdu import FINAL
-from verbs import Denied
+from verbs import Closed, Denied
 
 from .bench import JUNK, SIZE
 
@@ -19,7 +19,8 @@ COMPLETE, REJECTED = 0, 255
 def denied(disk, transfer, write):
     """Tries a transfer's key on a disk's connection, which that ends and iscsid mends."""
     before = transfer.memory[:]
-    with raises(Denied):
+    # The disconnect can overtake the refusal. The recorded cause proves that there was one.
+    with raises((Denied, Closed)):
         if write:
             disk.link.write(transfer.remote, JUNK)
         else:
