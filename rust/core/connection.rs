@@ -16,7 +16,8 @@ use kernel::{
         atomic::{Acquire, AtomicFlag, Relaxed, Release},
         Arc, ArcBorrow, CondVar, CondVarTimeoutResult, Mutex, SetOnce, SpinLockIrq,
     },
-    time::{msecs_to_jiffies, Msecs},
+    task::MAX_SCHEDULE_TIMEOUT,
+    time::{msecs_to_jiffies, Jiffies, Msecs},
 };
 
 use crate::{
@@ -315,10 +316,16 @@ impl Connection {
         Ok(true)
     }
 
-    /// Sleeps until the connection begins to end, or the caller gets a signal.
-    pub fn wait_until_closing(&self) {
+    /// Sleeps until the connection begins to end, `limit` passes, or the caller gets a signal.
+    pub fn wait_until_closing(&self, limit: Option<Msecs>) {
+        let mut left = limit.map_or(MAX_SCHEDULE_TIMEOUT as Jiffies, msecs_to_jiffies);
         let mut status = self.status.lock();
-        while status.state < State::Closing && !self.changed.wait_interruptible(&mut status) {}
+        while status.state < State::Closing {
+            match self.changed.wait_interruptible_timeout(&mut status, left) {
+                CondVarTimeoutResult::Woken { jiffies } => left = jiffies,
+                _ => return,
+            }
+        }
     }
 
     /// Sleeps until the device has let go of the connection, and the handler has been told.

@@ -48,6 +48,12 @@ const LOGIN_LIMIT: Msecs = 600_000;
 
 const HELLO_LIMIT: Msecs = 5000;
 
+/// How long a target has to disconnect after a logout.
+///
+/// The kernel's C target corrupts a list if our disconnect overtakes the acknowledgement of its
+/// response, so it goes first.
+const LOGOUT_LIMIT: Msecs = 2000;
+
 /// What a session over this connection can be asked to carry.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
@@ -84,6 +90,8 @@ pub(crate) struct State {
     pub(crate) started: bool,
     /// Its end is no failure: we have logged out, or been sent elsewhere, or only discovered.
     parting: bool,
+    /// The target has answered our logout, and should be the one to disconnect.
+    pub(crate) logged_out: bool,
     /// libiscsi needs no telling when the connection closes.
     pub(crate) quiet: bool,
 }
@@ -236,7 +244,11 @@ impl Endpoint {
     pub(crate) fn disconnect(&self) {
         let mut state = self.state.lock();
         state.quiet = true;
-        if state.parting {
+        if state.logged_out {
+            drop(state);
+            self.connection.wait_until_closing(Some(LOGOUT_LIMIT));
+            self.connection.close();
+        } else if state.parting {
             self.connection.close();
         } else if state.started {
             self.connection.abort(format_args!(

@@ -76,6 +76,9 @@ impl Endpoint {
         {
             self.part();
         }
+        if code == opcode::LOGOUT_RESPONSE {
+            self.state.lock().logged_out = true;
+        }
         if let Some(refusal) = refusal {
             connection.fail(format_args!("login rejected: {refusal}"));
         }

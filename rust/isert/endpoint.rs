@@ -169,7 +169,7 @@ impl Endpoint {
         match lio.and_then(|lio| self.start(lio)) {
             Ok(()) => {
                 self.log("logged in");
-                self.connection.wait_until_closing();
+                self.connection.wait_until_closing(None);
                 self.log("ending");
             }
             Err(error) => self.connection.setup_failed(error),

@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Connecting, Hello and pings."""
+"""Connecting, Hello, pings and logout."""
+
+import time
 
 import kernel
 import pdu
@@ -84,3 +86,12 @@ def test_connect_rejected(bench):
     bench.failed(disk.peer, "connect", "the peer rejected us: consumer defined")
     disk.accept()
     disk.start().finish()
+
+
+def test_logout_lets_the_target_leave_first(bench):
+    disk = bench.login()
+    bench.disks.remove(disk)
+    # This target never leaves, so the initiator must wait out its limit of 2 s, and no more.
+    began = time.monotonic()
+    disk.close()
+    assert time.monotonic() - began > 1.9
