@@ -35,6 +35,8 @@ pub(crate) struct Wr {
     pub(crate) ticket: Ticket,
     /// Whether someone waits for its completion.
     pub(crate) signal: bool,
+    /// Once it is posted: whether it is an RDMA Read that reports its own completion.
+    pub(crate) fetches: bool,
     /// The last step of `transfer`, or an earlier step of a later request's.
     pub(crate) step: Step,
     pub(crate) transfer: Option<Transfer>,
@@ -64,6 +66,7 @@ impl Wr {
         let wr = Self {
             ticket: 0,
             signal: false,
+            fetches: false,
             step: Step::new(),
             transfer: None,
             message_len: 0,

@@ -108,6 +108,8 @@ struct State {
     waiting: Fifo<Wr>,
     /// Requests that the device may be working on, oldest first.
     posted: Fifo<Wr>,
+    /// The latest request that has reported its completion.
+    reported: Ticket,
     spares: Fifo<Wr>,
     most_spares: u32,
     /// Someone has taken the first waiting request to prepare it, and will post the rest.
@@ -135,6 +137,7 @@ impl Sender {
             ledger: Ledger::new(depth),
             waiting: Fifo::new(),
             posted: Fifo::new(),
+            reported: 0,
             spares: Fifo::new(),
             most_spares: MAX_SPARES,
             preparing: false,
@@ -192,13 +195,19 @@ impl Sender {
         let queues = link.queues();
         let mut state = self.state.lock();
         if let Some(ticket) = ticket {
-            if !state.ledger.retire(ticket) {
+            if !state.ledger.is_outstanding(ticket) {
                 return link
                     .connection()
                     .abort(format_args!("the adapter completed nothing of ours"));
             }
+            // siw reports a send as soon as it has left, ahead of an earlier read whose data is
+            // still to come. So a read waits for its own completion, and the rest wait behind it.
+            let reported = state.reported.max(ticket);
+            state.reported = reported;
+            let is_done = |wr: &Wr| wr.ticket <= reported && (!wr.fetches || wr.ticket == ticket);
             let mut done = Fifo::new();
-            while let Some(wr) = state.posted.pop_if(|wr| wr.ticket <= ticket) {
+            while let Some(wr) = state.posted.pop_if(is_done) {
+                state.ledger.retire(wr.ticket);
                 done.push_back(wr);
             }
             drop(state);
@@ -317,6 +326,7 @@ impl Sender {
                 state.ledger.signal();
                 counts.signals += 1;
             }
+            wr.fetches = signal && wr.step.direction() == Some(Direction::FromDevice);
             owed = (!signal && (owed.is_some() || wr.loan.is_some())).then_some(ticket);
             counts.messages += u64::from(wr.message_len > 0);
             counts.message_bytes += u64::from(wr.message_len + wr.attached_len());

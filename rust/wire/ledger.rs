@@ -80,13 +80,18 @@ impl Ledger {
         self.quiet_bytes = 0;
     }
 
+    /// Whether the request of `ticket` is booked, and not yet retired.
+    #[inline]
+    pub fn is_outstanding(&self, ticket: Ticket) -> bool {
+        self.retired < ticket && ticket <= self.posted
+    }
+
     /// Frees the slots of every request up to `ticket`.
     ///
     /// Returns false, and changes nothing, if no such request is outstanding.
     #[inline]
-    #[must_use]
     pub fn retire(&mut self, ticket: Ticket) -> bool {
-        let outstanding = self.retired < ticket && ticket <= self.posted;
+        let outstanding = self.is_outstanding(ticket);
         if outstanding {
             self.retired = ticket;
         }
