@@ -220,7 +220,8 @@ impl Command<'_> {
         unsafe {
             (*self.0.cmd()).sense_reason = match refusal {
                 Refusal::TooLong => bindings::TCM_INVALID_CDB_FIELD,
-                Refusal::NoMemory => bindings::TCM_LOGICAL_UNIT_COMMUNICATION_FAILURE,
+                // ABORTED COMMAND, which initiators retry.
+                Refusal::NoMemory => bindings::TCM_CHECK_CONDITION_ABORT_CMD,
             };
         }
     }
