@@ -22,9 +22,9 @@ use crate::{
     recv::{Receiver, Stock},
     registry::Core,
     rw::{Stride, REGION_PAGES},
-    send::Sender,
+    send::{Reported, Sender},
     work::{self, Next},
-    Buffer, Connection, Handler, Pass, Request, Verdict,
+    Buffer, Connection, Direction, Handler, Pass, Request, Verdict,
 };
 
 /// How soon to try again when something that no completion announces is short.
@@ -68,7 +68,7 @@ pub(crate) struct Queues {
     pub(crate) device: Arc<Device>,
     account: Arc<Account>,
     pub(crate) core: Arc<Core>,
-    pub(crate) stride: Stride,
+    stride: Stride,
     /// For allocation on behalf of a poster.
     pub(crate) gfp: bindings::gfp_t,
     /// The RDMA Reads that the queue pair has in flight at most.
@@ -95,25 +95,40 @@ impl Queues {
             } as usize,
             entries: (qp.depths.send / 4 * qp.send_sges.min(qp.read_sges).max(1)) as usize,
         };
+        let gfp = match shape.transfers {
+            0 => bindings::GFP_ATOMIC,
+            _ => bindings::GFP_NOIO,
+        };
         pin_init!(Self {
-                    sender <- Sender::new(qp.depths.send),
-                    receiver <- Receiver::new(device.clone()),
-        loans: SetOnce::new(),
-                    qp,
-                    handler,
+            sender <- Sender::new(qp.depths.send),
+            receiver <- Receiver::new(device.clone()),
+            loans: SetOnce::new(),
+            qp,
+            handler,
             account,
-                    device,
-                    core,
-                    stride,
-                    gfp: if shape.transfers > 0 { bindings::GFP_NOIO } else { bindings::GFP_ATOMIC },
-                    device_read_depth: read_depth.into(),
-                    read_depth: Atomic::new(read_depth.into()),
-                })
+            device,
+            core,
+            stride,
+            gfp,
+            device_read_depth: read_depth.into(),
+            read_depth: Atomic::new(read_depth.into()),
+        })
     }
 
-    /// Whether the peer serves fewer reads than the queue pair would issue.
-    pub(crate) fn fences_reads(&self) -> bool {
-        self.read_depth.load(Relaxed) < self.device_read_depth
+    /// How many reads the peer serves, if that is fewer than the queue pair would issue.
+    pub(crate) fn read_limit(&self) -> Option<u32> {
+        Some(self.read_depth.load(Relaxed)).filter(|&depth| depth < self.device_read_depth)
+    }
+
+    /// How much a step may move. Where reads are counted, each step is a single one.
+    pub(crate) fn stride(&self, direction: Direction) -> Stride {
+        match (direction, self.read_limit()) {
+            (Direction::FromDevice, Some(_)) => Stride {
+                entries: self.qp.read_sges.max(1) as usize,
+                ..self.stride
+            },
+            _ => self.stride,
+        }
     }
 }
 
@@ -149,12 +164,13 @@ impl<'a> Link<'a> {
 
     /// An empty request, sleeping until there is one. It fails only if the connection closes.
     ///
-    /// The [`Handler`] must not call it: completions are what it waits for.
+    /// The [`Handler`] must not call it: completions are what it waits for. It leaves the
+    /// handler a request, so one that the handler has made and dropped can be made again.
     pub fn request_wait(&self) -> Result<Request<'_>> {
         loop {
-            match self.request() {
+            match self.queues.sender.handle_to_spare(&self.queues) {
                 Err(_) if !self.connection.is_closing() => work::sleep(RETRY),
-                result => return result,
+                result => return Ok(Request::new(self, result?)),
             }
         }
     }
@@ -219,7 +235,7 @@ impl<'a> Link<'a> {
 
     /// Sends what [`Request::post_more`] has left waiting.
     pub fn ring(&self) {
-        self.queues.sender.complete(self, None);
+        self.queues.sender.ring(self);
     }
 
     /// The device that the adapter sits on, if it has one. It is valid while the link is.
@@ -233,15 +249,9 @@ impl<'a> Link<'a> {
     }
 
     /// Keeps the RDMA Reads in flight within `depth`, and returns the limit now in force.
-    ///
-    /// A connected queue pair's depth is fixed, so for the side that issues the reads, any
-    /// lower one means a read at a time.
     pub fn limit_read_depth(&self, depth: u32) -> u32 {
         if depth < self.read_depth() {
-            let issues = self.queues.qp.depths.transfers > 0;
-            self.queues
-                .read_depth
-                .store(if issues { depth.min(1) } else { depth }, Relaxed);
+            self.queues.read_depth.store(depth, Relaxed);
         }
         self.read_depth()
     }
@@ -260,16 +270,16 @@ impl<'a> Link<'a> {
                 connection.abort(format_args!("the adapter cannot be polled"));
                 return Next::Wait;
             };
-            let mut ticket = None;
+            let mut reported = Reported::default();
             let error = completions.iter().find(|completion| {
                 if completion.status() != bindings::IB_WC_SUCCESS {
                     return true;
                 }
-                self.record(completion, &mut stock, &mut ticket);
+                self.record(completion, &mut stock, &mut reported);
                 false
             });
 
-            queues.sender.complete(self, ticket);
+            queues.sender.complete(self, reported);
             let verdict = self.deliver(&mut stock);
             queues
                 .receiver
@@ -294,7 +304,7 @@ impl<'a> Link<'a> {
         Next::After(0)
     }
 
-    fn record(&self, completion: &Completion, stock: &mut Stock, ticket: &mut Option<u64>) {
+    fn record(&self, completion: &Completion, stock: &mut Stock, reported: &mut Reported) {
         let id = self.connection.id;
         if completion.id() == RECEIVE {
             stock.complete(completion);
@@ -302,7 +312,7 @@ impl<'a> Link<'a> {
             // SAFETY: It has no preconditions.
             unsafe { bindings::trace_receive(id, completion.bytes()) };
         } else if completion.id() != 0 {
-            *ticket = Some(completion.id());
+            reported.note(completion.id(), completion.is_read());
             // SAFETY: It has no preconditions.
             unsafe { bindings::trace_complete(id, completion.id()) };
         }

@@ -314,6 +314,11 @@ impl Completion {
         unsafe { text::from_c(bindings::ib_wc_status_msg(self.0.status)) }
     }
 
+    /// Whether it is for an RDMA Read. Only a successful completion says.
+    pub(crate) fn is_read(&self) -> bool {
+        self.0.opcode == bindings::IB_WC_RDMA_READ
+    }
+
     /// The length of a received message.
     pub(crate) fn bytes(&self) -> u32 {
         self.0.byte_len

@@ -35,7 +35,7 @@ pub(crate) struct Wr {
     pub(crate) ticket: Ticket,
     /// Whether someone waits for its completion.
     pub(crate) signal: bool,
-    /// Once it is posted: whether it is an RDMA Read that reports its own completion.
+    /// Once it is posted: whether it is an RDMA Read.
     pub(crate) fetches: bool,
     /// The last step of `transfer`, or an earlier step of a later request's.
     pub(crate) step: Step,
@@ -275,7 +275,6 @@ impl<'a> Request<'a> {
             Direction::FromDevice,
             tag,
         ));
-        self.wr.signal = true;
         self.post();
     }
 }

@@ -110,8 +110,7 @@ impl Step {
 
     /// Maps the next `count` extents of `transfer`, and builds the requests. It may sleep.
     ///
-    /// With `fence`, each RDMA Read waits for the one before. `EAGAIN` says that all memory
-    /// regions are in use.
+    /// `EAGAIN` says that all memory regions are in use.
     ///
     /// # Safety
     ///
@@ -122,7 +121,6 @@ impl Step {
         qp: &Qp,
         transfer: &mut Transfer,
         count: usize,
-        fence: bool,
     ) -> Result {
         let (direction, remote) = (transfer.direction, transfer.remote);
         let extents = &mut transfer.buffer.extents()[transfer.left.start..][..count];
@@ -152,11 +150,7 @@ impl Step {
                 next = (*wr).next;
                 let registers = (*wr).opcode == bindings::IB_WR_REG_MR;
                 self.registers |= registers;
-                (*wr).send_flags = if fence {
-                    bindings::IB_SEND_FENCE as c_int
-                } else {
-                    0
-                };
+                (*wr).send_flags = 0;
                 self.chain.push(wr);
             }
         }

@@ -102,14 +102,38 @@ pub(crate) struct Counts {
     pub(crate) peak_waiting: u32,
 }
 
+/// The latest requests that have reported their completion.
+///
+/// siw reports a send as soon as it has left, ahead of an earlier read whose data is still
+/// to come. Reads complete in order among themselves, so only a read vouches for a read.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reported {
+    any: Ticket,
+    read: Ticket,
+}
+
+impl Reported {
+    pub(crate) fn note(&mut self, ticket: Ticket, is_read: bool) {
+        self.any = self.any.max(ticket);
+        if is_read {
+            self.read = self.read.max(ticket);
+        }
+    }
+
+    fn covers(&self, wr: &Wr) -> bool {
+        wr.ticket <= if wr.fetches { self.read } else { self.any }
+    }
+}
+
 struct State {
     ledger: Ledger,
     /// Requests that have no room in the queue yet, or whose turn it is not.
     waiting: Fifo<Wr>,
     /// Requests that the device may be working on, oldest first.
     posted: Fifo<Wr>,
-    /// The latest request that has reported its completion.
-    reported: Ticket,
+    reported: Reported,
+    /// The posted requests that are RDMA Reads, all of which are signalled.
+    reads: u32,
     spares: Fifo<Wr>,
     most_spares: u32,
     /// Someone has taken the first waiting request to prepare it, and will post the rest.
@@ -137,7 +161,8 @@ impl Sender {
             ledger: Ledger::new(depth),
             waiting: Fifo::new(),
             posted: Fifo::new(),
-            reported: 0,
+            reported: Reported::default(),
+            reads: 0,
             spares: Fifo::new(),
             most_spares: MAX_SPARES,
             preparing: false,
@@ -173,6 +198,15 @@ impl Sender {
         spare.map_or_else(|| Wr::new(queues, queues.gfp), Ok)
     }
 
+    /// An empty handle, but not the last spare, which the handler may be counting on.
+    pub(crate) fn handle_to_spare(&self, queues: &Queues) -> Result<Handle<Wr>> {
+        let spare = {
+            let spares = &mut self.state.lock().spares;
+            (spares.len() > 1).then(|| spares.pop()).flatten()
+        };
+        spare.map_or_else(|| Wr::new(queues, queues.gfp), Ok)
+    }
+
     /// Takes back a handle that is not posted.
     pub(crate) fn recycle(&self, mut wr: Handle<Wr>) {
         wr.reset();
@@ -190,47 +224,50 @@ impl Sender {
         }
     }
 
-    /// Frees the requests up to `ticket`, hands over what they fetched, and posts more.
-    pub(crate) fn complete(&self, link: &Link<'_>, ticket: Option<Ticket>) {
+    /// Posts what waits.
+    pub(crate) fn ring(&self, link: &Link<'_>) {
+        self.pump(link, self.state.lock());
+    }
+
+    /// Frees the requests that are done, hands over what they fetched, and posts more.
+    pub(crate) fn complete(&self, link: &Link<'_>, news: Reported) {
+        if news.any == 0 {
+            return self.ring(link);
+        }
         let queues = link.queues();
         let mut state = self.state.lock();
-        if let Some(ticket) = ticket {
-            if !state.ledger.is_outstanding(ticket) {
-                return link
-                    .connection()
-                    .abort(format_args!("the adapter completed nothing of ours"));
-            }
-            // siw reports a send as soon as it has left, ahead of an earlier read whose data is
-            // still to come. So a read waits for its own completion, and the rest wait behind it.
-            let reported = state.reported.max(ticket);
-            state.reported = reported;
-            let is_done = |wr: &Wr| wr.ticket <= reported && (!wr.fetches || wr.ticket == ticket);
-            let mut done = Fifo::new();
-            while let Some(wr) = state.posted.pop_if(is_done) {
-                state.ledger.retire(wr.ticket);
-                done.push_back(wr);
-            }
-            drop(state);
-
-            let mut emptied = Fifo::new();
-            while let Some(mut wr) = done.pop() {
-                // SAFETY: It has completed. A transfer's earlier steps were released before it.
-                unsafe { wr.step.release(&queues.qp) };
-                if let Some((loans, tag)) = queues.loans.as_ref().zip(wr.loan) {
-                    loans.request_done(tag);
-                }
-                let transfer = wr.reset();
-                emptied.push_back(wr);
-                if let Some(read) = transfer.filter(|t| t.direction == Direction::FromDevice) {
-                    // The handler may need a handle, and these may be the only ones.
-                    self.keep(&mut self.state.lock(), &mut emptied);
-                    queues.handler.fetched(link, read.tag, read.buffer);
-                }
-            }
-            state = self.state.lock();
-            self.keep(&mut state, &mut emptied);
-            return self.pump(link, state);
+        if !state.ledger.is_outstanding(news.any) {
+            return link
+                .connection()
+                .abort(format_args!("the adapter completed nothing of ours"));
         }
+        state.reported.note(news.any, false);
+        state.reported.note(news.read, true);
+        let (reported, mut done) = (state.reported, Fifo::new());
+        while let Some(wr) = state.posted.pop_if(|wr| reported.covers(wr)) {
+            state.ledger.retire(wr.ticket);
+            state.reads -= u32::from(wr.fetches);
+            done.push_back(wr);
+        }
+        drop(state);
+
+        let mut emptied = Fifo::new();
+        while let Some(mut wr) = done.pop() {
+            // SAFETY: It has completed. A transfer's earlier steps were released before it.
+            unsafe { wr.step.release(&queues.qp) };
+            if let Some((loans, tag)) = queues.loans.as_ref().zip(wr.loan) {
+                loans.request_done(tag);
+            }
+            let transfer = wr.reset();
+            emptied.push_back(wr);
+            if let Some(read) = transfer.filter(|t| t.direction == Direction::FromDevice) {
+                // The handler may need a handle, and these may be the only ones.
+                self.keep(&mut self.state.lock(), &mut emptied);
+                queues.handler.fetched(link, read.tag, read.buffer);
+            }
+        }
+        state = self.state.lock();
+        self.keep(&mut state, &mut emptied);
         self.pump(link, state);
     }
 
@@ -280,12 +317,11 @@ impl Sender {
     /// Prepares the next step of a transfer: the last in `wr`, any other in a new handle.
     fn prepare(&self, queues: &Queues, wr: &mut Wr) -> Result<Option<Handle<Wr>>> {
         let transfer = wr.transfer.as_mut().ok_or(EINVAL)?;
-        let (count, last) = transfer.next_step(queues.stride);
-        let fence = transfer.direction == Direction::FromDevice && queues.fences_reads();
+        let (count, last) = transfer.next_step(queues.stride(transfer.direction));
         let mut earlier = if last {
             None
         } else {
-            Some(self.handle(queues)?)
+            Some(self.handle_to_spare(queues)?)
         };
         let step = earlier
             .as_mut()
@@ -293,7 +329,7 @@ impl Sender {
 
         // SAFETY: The step is unused, and is in a handle. `pump` queues it no later than the
         // request that owns the buffer, and the sender releases steps in order.
-        match unsafe { step.prepare(&queues.qp, transfer, count, fence) } {
+        match unsafe { step.prepare(&queues.qp, transfer, count) } {
             Ok(()) => Ok(earlier),
             Err(error) => {
                 earlier
@@ -312,6 +348,15 @@ impl Sender {
         let mut owed = None;
 
         while let Some(wr) = state.waiting.front().filter(|wr| wr.is_prepared()) {
+            let reads = wr.step.direction() == Some(Direction::FromDevice);
+            if reads
+                && link
+                    .queues()
+                    .read_limit()
+                    .is_some_and(|most| state.reads >= most)
+            {
+                break;
+            }
             let Some(ticket) = state.ledger.admit(wr.slots(), wr.footprint()) else {
                 break;
             };
@@ -320,13 +365,14 @@ impl Sender {
             unsafe { wr.link(&mut chain, qp) };
 
             let counts = &mut state.counts;
-            let signal = wr.signal || wr.step.registers || state.ledger.signal_due();
+            let signal = wr.signal || reads || wr.step.registers || state.ledger.signal_due();
             if signal {
                 chain.signal(ticket);
                 state.ledger.signal();
                 counts.signals += 1;
             }
-            wr.fetches = signal && wr.step.direction() == Some(Direction::FromDevice);
+            wr.fetches = reads;
+            state.reads += u32::from(reads);
             owed = (!signal && (owed.is_some() || wr.loan.is_some())).then_some(ticket);
             counts.messages += u64::from(wr.message_len > 0);
             counts.message_bytes += u64::from(wr.message_len + wr.attached_len());

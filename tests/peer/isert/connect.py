@@ -44,9 +44,8 @@ def test_hello_without_common_version(bench):
 def test_hello_lowers_read_depth(bench):
     initiator = bench.login()
     equal(kernel.attribute(initiator.sysfs, "read_depth"), "8")
-    # A connected queue pair cannot take another depth, so the target falls back to one.
-    greet(initiator, hello(10, 10, 4), hello_reply(10, 1))
-    equal(kernel.attribute(initiator.sysfs, "read_depth"), "1")
+    greet(initiator, hello(10, 10, 2), hello_reply(10, 2))
+    equal(kernel.attribute(initiator.sysfs, "read_depth"), "2")
     bench.round_trip(initiator, MANY_READS)
 
 
