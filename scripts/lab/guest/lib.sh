@@ -10,6 +10,8 @@ trap 'echo "$LAB_GUEST: ${FUNCNAME[0]:-bash}: status $? from: $BASH_COMMAND" >&2
 
 # shellcheck source=scripts/lab/addresses.sh
 . /src/scripts/lab/addresses.sh
+# shellcheck source=scripts/lab/guest/faults.sh
+. /src/scripts/lab/guest/faults.sh
 # shellcheck source=scripts/lab/guest/kmod.sh
 . /src/scripts/lab/guest/kmod.sh
 # shellcheck source=scripts/lab/guest/links.sh
