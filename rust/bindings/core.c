@@ -181,6 +181,16 @@ struct page *verbena_shim_alloc_pages_node(int node, gfp_t gfp, unsigned int ord
 	return alloc_pages_node(node, gfp, order);
 }
 
+struct page *verbena_shim_virt_to_page(const void *bytes)
+{
+	return virt_to_page(bytes);
+}
+
+void verbena_shim_get_page(struct page *page)
+{
+	get_page(page);
+}
+
 void verbena_shim_put_page(struct page *page)
 {
 	put_page(page);

@@ -2,6 +2,7 @@
 /* The parameters of ib_isert, and the inline functions and macros that it calls. */
 
 #include <linux/module.h>
+#include <linux/scatterlist.h>
 #include <linux/socket.h>
 #include <target/target_core_base.h>
 #include <target/target_core_fabric.h>

@@ -31,7 +31,7 @@ use crate::{
     sysfs::Directory,
     text::Text,
     work::{Job, Next},
-    Buffer, Gate, Invalidated, Link, Returned, Shape,
+    Buffer, Gate, Invalidated, Keeper, Link, Returned, Shape,
 };
 
 mod attributes;
@@ -45,6 +45,8 @@ pub struct Received<'a> {
     pub bytes: &'a mut [u8],
     /// The key that the message invalidated.
     pub invalidated: Option<Invalidated>,
+    /// For using a part of it after the handler has returned.
+    pub keeper: Keeper<'a>,
 }
 
 /// What a [`Handler`] did with a message.

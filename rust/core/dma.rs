@@ -30,32 +30,39 @@ impl Direction {
 struct Bytes {
     start: NonNull<u8>,
     len: usize,
+    whole_pages: bool,
 }
 
 impl Bytes {
-    /// kmalloc would round anything above a page up to a power of two.
-    fn new(len: usize, gfp: bindings::gfp_t, node: c_int) -> Result<Self> {
+    /// kmalloc would round anything above a page up to a power of two. But only its memory is
+    /// safe to send from twice: siw lends other pages to TCP beyond the send's completion.
+    fn new(len: usize, direction: Direction, gfp: bindings::gfp_t, node: c_int) -> Result<Self> {
         let gfp = gfp | bindings::__GFP_ZERO | bindings::__GFP_NOWARN;
+        let whole_pages = len >= PAGE_SIZE && direction == Direction::FromDevice;
         // SAFETY: Allocation has no preconditions.
         let start = unsafe {
             match len {
                 0 => return Err(EINVAL),
-                1..=PAGE_SIZE => bindings::kmalloc_node(len, gfp, node),
-                _ => bindings::alloc_pages_exact(len, gfp),
+                _ if whole_pages => bindings::alloc_pages_exact(len, gfp),
+                _ => bindings::kmalloc_node(len, gfp, node),
             }
         };
-        let start = NonNull::new(start.cast()).ok_or(ENOMEM)?;
-        Ok(Self { start, len })
+        Ok(Self {
+            start: NonNull::new(start.cast()).ok_or(ENOMEM)?,
+            len,
+            whole_pages,
+        })
     }
 }
 
 impl Drop for Bytes {
     fn drop(&mut self) {
+        let start = self.start.as_ptr().cast();
         // SAFETY: This mirrors `new`.
         unsafe {
-            match self.len {
-                ..=PAGE_SIZE => bindings::kfree(self.start.as_ptr().cast()),
-                len => bindings::free_pages_exact(self.start.as_ptr().cast(), len),
+            match self.whole_pages {
+                true => bindings::free_pages_exact(start, self.len),
+                false => bindings::kfree(start),
             }
         }
     }
@@ -68,9 +75,10 @@ impl Drop for Bytes {
 ///
 /// # Invariants
 ///
-/// `memory` is mapped at `address` on `device`, which outlives the region.
+/// `memory`, past its `headroom`, is mapped at `address` on `device`, which outlives the region.
 pub(crate) struct Region {
     memory: Bytes,
+    headroom: usize,
     device: *mut bindings::ib_device,
     address: u64,
     direction: Direction,
@@ -87,12 +95,15 @@ impl Region {
     /// The region must be dropped before `device` is removed.
     pub(crate) unsafe fn new(
         device: &Device,
+        headroom: usize,
         len: usize,
         direction: Direction,
         gfp: bindings::gfp_t,
     ) -> Result<Self> {
-        let memory = Bytes::new(len, gfp, device.node)?;
-        let (device, start) = (device.as_ptr(), memory.start.as_ptr().cast());
+        let total = len.checked_add(headroom).ok_or(EINVAL)?;
+        let memory = Bytes::new(total, direction, gfp, device.node)?;
+        let start = memory.start.as_ptr().wrapping_add(headroom).cast();
+        let device = device.as_ptr();
         // SAFETY: The device is present, and the memory is in the linear map.
         let address = unsafe {
             let address = bindings::ib_dma_map_single(device, start, len, direction.as_raw());
@@ -101,6 +112,7 @@ impl Region {
         };
         Ok(Self {
             memory,
+            headroom,
             device,
             address,
             direction,
@@ -109,7 +121,12 @@ impl Region {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.memory.len
+        self.memory.len - self.headroom
+    }
+
+    /// Whether its pages are its alone, and count their references.
+    pub(crate) fn has_whole_pages(&self) -> bool {
+        self.memory.whole_pages
     }
 
     /// Takes the first `len` bytes, or as many as there are, for the CPU.
@@ -128,7 +145,7 @@ impl Region {
                 self.claimed,
                 direction,
             );
-            slice::from_raw_parts_mut(self.memory.start.as_ptr(), self.claimed)
+            slice::from_raw_parts_mut(self.memory.start.as_ptr().add(self.headroom), self.claimed)
         }
     }
 

@@ -47,6 +47,8 @@ pub struct Shape {
     pub receives: u32,
     /// The longest message that the peer may send.
     pub receive_size: usize,
+    /// Where bulk data starts in a message. Buffers are placed so that a sector starts there.
+    pub payload_offset: usize,
     /// How many megabytes may be in transfer at once, on a device that has to register them.
     ///
     /// A connection without transfers never sleeps to make or post a request.
@@ -101,7 +103,7 @@ impl Queues {
         };
         pin_init!(Self {
             sender <- Sender::new(qp.depths.send),
-            receiver <- Receiver::new(device.clone()),
+            receiver <- Receiver::new(device.clone(), shape.payload_offset),
             loans: SetOnce::new(),
             qp,
             handler,
@@ -326,7 +328,9 @@ impl<'a> Link<'a> {
                 connection.abort(format_args!("the adapter refused a receive: {error:?}"));
                 break;
             }
-            let Some(message) = stock.next() else { break };
+            let Some(message) = stock.next(queues.receiver.kept.load(Relaxed)) else {
+                break;
+            };
             match queues.handler.received(self, message) {
                 Verdict::Done => stock.consume(),
                 Verdict::Later => return Verdict::Later,

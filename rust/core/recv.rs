@@ -19,15 +19,19 @@ use crate::{
     bindings,
     device::Device,
     dma::{Direction, Region},
+    kept::Claim,
     link::Queues,
     qp::{Completion, RECEIVE},
     slab::{Fifo, Handle},
-    Invalidated, Received, Setting,
+    Invalidated, Keeper, Received, Setting,
 };
 
 /// The bytes of receive buffers that the connections on one device may hold.
 pub(crate) static POOL_LIMIT: Setting =
     Setting::number(c"receive_pool_limit", 512 << 20, 1 << 20..=1 << 40);
+
+/// The alignment that block devices want of memory.
+const SECTOR: usize = 512;
 
 /// One receive buffer.
 pub(crate) struct Slot {
@@ -35,11 +39,12 @@ pub(crate) struct Slot {
     /// The message that it holds, once it has completed.
     len: u32,
     invalidated: Option<u32>,
+    claim: Claim,
     wr: Opaque<bindings::ib_recv_wr>,
     sge: Opaque<bindings::ib_sge>,
 }
 
-// SAFETY: Its pointers matter only while it is being posted.
+// SAFETY: Its pointers lead only to what it owns, or matter only while it is being posted.
 unsafe impl Send for Slot {}
 
 /// A connection's receive buffers. It must be dropped after the queue pair.
@@ -51,8 +56,13 @@ pub(crate) struct Stock {
     posted: Fifo<Slot>,
     /// Messages that the handler has not yet taken.
     arrived: Fifo<Slot>,
+    /// Messages that it has kept a part of.
+    claimed: Fifo<Slot>,
+    /// The most that it has kept at once. So many spare buffers are worth having.
+    most_claimed: u32,
     spent: Fifo<Slot>,
     size: usize,
+    headroom: usize,
     /// What the slots take from the pool.
     bytes: u64,
     /// The device has refused a post, so `posted` must not get longer.
@@ -73,12 +83,21 @@ impl Stock {
         };
         let gfp = bindings::GFP_NOIO | bindings::__GFP_NOWARN | effort;
         // SAFETY: The slot stays in `queues`, which the device outlasts.
-        let region = unsafe { Region::new(&self.device, self.size, Direction::FromDevice, gfp) };
+        let region = unsafe {
+            Region::new(
+                &self.device,
+                self.headroom,
+                self.size,
+                Direction::FromDevice,
+                gfp,
+            )
+        };
         let slot = region.and_then(|region| {
             let slot = Slot {
                 region,
                 len: 0,
                 invalidated: None,
+                claim: Claim::default(),
                 wr: Opaque::uninit(),
                 sge: Opaque::uninit(),
             };
@@ -163,20 +182,49 @@ impl Stock {
     }
 
     /// The oldest message that the handler has not taken.
-    pub(crate) fn next(&mut self) -> Option<Received<'_>> {
-        self.arrived.front().map(|slot| Received {
-            invalidated: slot.invalidated.map(Invalidated),
+    ///
+    /// It can be kept if the queue stays at `mark` without its buffer, and up to `mark` at once.
+    pub(crate) fn next(&mut self, mark: u32) -> Option<Received<'_>> {
+        let spare = self.level() + self.spent.len() > mark && self.claimed.len() < mark;
+        self.arrived.front().map(|slot| {
+            let keepable = spare && slot.region.has_whole_pages() && !slot.claim.is_made();
             // SAFETY: The slot has completed, by the invariant.
-            bytes: unsafe { slot.region.claim(slot.len as usize) },
+            let bytes = unsafe { slot.region.claim(slot.len as usize) };
+            Received {
+                keeper: Keeper(keepable.then(|| (bytes.as_ptr_range(), &mut slot.claim))),
+                invalidated: slot.invalidated.map(Invalidated),
+                bytes,
+            }
         })
     }
 
     /// Lets go of the message that [`Self::next`] returned.
     pub(crate) fn consume(&mut self) {
         match self.arrived.pop() {
-            Some(slot) if slot.region.len() == self.size => self.spent.push_front(slot),
-            Some(slot) => self.free(slot),
+            Some(slot) if slot.claim.is_made() => {
+                self.claimed.push_back(slot);
+                self.most_claimed = self.most_claimed.max(self.claimed.len());
+            }
+            Some(slot) => self.spend(slot),
             None => {}
+        }
+    }
+
+    fn spend(&mut self, slot: Handle<Slot>) {
+        if slot.region.len() == self.size {
+            self.spent.push_front(slot);
+        } else {
+            self.free(slot);
+        }
+    }
+
+    /// Takes back the buffers that are no longer kept, oldest first.
+    fn reclaim(&mut self) {
+        // SAFETY: A slot's claim is on its own buffer.
+        let has_lapsed = |slot: &Slot| unsafe { slot.claim.has_lapsed() };
+        while let Some(mut slot) = self.claimed.pop_if(has_lapsed) {
+            slot.claim = Claim::default();
+            self.spend(slot);
         }
     }
 
@@ -215,13 +263,16 @@ pub(crate) struct Receiver {
 }
 
 impl Receiver {
-    pub(crate) fn new(device: Arc<Device>) -> impl PinInit<Self> {
+    pub(crate) fn new(device: Arc<Device>, payload_offset: usize) -> impl PinInit<Self> {
         device.pool.lock().join();
         let stock = Stock {
             posted: Fifo::new(),
             arrived: Fifo::new(),
+            claimed: Fifo::new(),
+            most_claimed: 0,
             spent: Fifo::new(),
             size: 0,
+            headroom: payload_offset.wrapping_neg() % SECTOR,
             bytes: 0,
             refused: Ok(()),
             device,
@@ -282,13 +333,14 @@ impl Receiver {
         let mark = self.wanted.load(Relaxed).min(depth);
         let goal = refill::stock(mark, depth);
 
+        stock.reclaim();
         if stock.level() < mark {
             stock.post(queues, goal, essential)?;
             self.peak
                 .store(self.peak.load(Relaxed).max(stock.level()), Relaxed);
         }
         self.kept.store(mark.min(stock.level()), Relaxed);
-        while stock.level() + stock.spent.len() > goal {
+        while stock.level() + stock.spent.len() > goal + stock.most_claimed.min(mark) {
             let Some(slot) = stock.spent.pop() else { break };
             stock.free(slot);
         }

@@ -72,7 +72,9 @@ impl Wr {
             message_len: 0,
             invalidate: None,
             // SAFETY: A handle is always in `queues` or borrows it, and the device outlasts that.
-            short: unsafe { Region::new(&queues.device, SHORT_MESSAGE, Direction::ToDevice, gfp) }?,
+            short: unsafe {
+                Region::new(&queues.device, 0, SHORT_MESSAGE, Direction::ToDevice, gfp)
+            }?,
             long: None,
             loan: None,
             registers: None,
@@ -198,7 +200,9 @@ impl<'a> Request<'a> {
             ..=SHORT_MESSAGE => None,
             _ => {
                 // SAFETY: As in `Wr::new`.
-                Some(unsafe { Region::new(&queues.device, len, Direction::ToDevice, queues.gfp) }?)
+                Some(unsafe {
+                    Region::new(&queues.device, 0, len, Direction::ToDevice, queues.gfp)
+                }?)
             }
         };
         // SAFETY: A handle comes to a `Request` new, or after its last use has completed.

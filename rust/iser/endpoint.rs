@@ -134,6 +134,7 @@ impl Endpoint {
                     // A login response, and a ping right behind the last one.
                     receives: 2,
                     receive_size: TEXT_SIZE,
+                    payload_offset: 0,
                     transfers: 0,
                     handshake_timeout: LOGIN_LIMIT,
                 },

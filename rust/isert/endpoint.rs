@@ -216,7 +216,7 @@ impl Handler for Endpoint {
         match Message::parse(message.bytes) {
             Ok(Message::Control(buffers, mut pdu)) => {
                 return match self.session.enter() {
-                    Some(session) => session.receive(link, buffers, &mut pdu),
+                    Some(session) => session.receive(link, buffers, &mut pdu, message.keeper),
                     None if link.waiting_requests() > 0 => Verdict::Later,
                     None => self.receive_login(&pdu),
                 }

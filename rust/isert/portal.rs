@@ -125,6 +125,7 @@ impl Acceptor for Door {
                 receive_depth: RECEIVE_DEPTH,
                 receives: LOGIN_RECEIVES,
                 receive_size: RECEIVE_SIZE,
+                payload_offset: HEADERS,
                 transfers: TRANSFERS * SG_TABLESIZE.get_u32().div_ceil(256),
                 handshake_timeout: LOGIN_TIMEOUT.get_u32() * 1000,
             },

@@ -10,7 +10,7 @@ use kernel::{
         Mutex,
     },
 };
-use verbena_core::{Buffer, Link, Verdict};
+use verbena_core::{Buffer, Keeper, Link, Verdict};
 use verbena_wire::iser::{
     message::Buffers,
     pdu::{opcode, reject, Pdu, NO_TAG},
@@ -32,6 +32,9 @@ const MAX_WAITING: u32 = 64;
 
 /// Nor are they while the connection's buffers take this much.
 const MAX_BUFFER_BYTES: u64 = 256 << 20;
+
+/// What handles a request that is not a SCSI command.
+type Control = fn(&Session, &Link<'_>, Fresh<'_>, &mut Pdu<'_>) -> Verdict;
 
 /// What the transport keeps with each of LIO's commands.
 #[derive(Default)]
@@ -114,11 +117,17 @@ impl Session {
         KBox::pin_init(init, GFP_KERNEL)
     }
 
-    pub(crate) fn receive(&self, link: &Link<'_>, buffers: Buffers, pdu: &mut Pdu<'_>) -> Verdict {
+    pub(crate) fn receive(
+        &self,
+        link: &Link<'_>,
+        buffers: Buffers,
+        pdu: &mut Pdu<'_>,
+        keeper: Keeper<'_>,
+    ) -> Verdict {
         let (connection, bhs) = (link.connection(), *pdu.bhs());
         let (len, limit, code) = (bhs.data_len(), self.parameters.segment, bhs.opcode());
 
-        let handle = match code {
+        let control = match code {
             _ if self.lio.is_logging_out() => return Verdict::Done,
             _ if len > limit => {
                 connection.fail(format_args!(
@@ -134,11 +143,11 @@ impl Session {
             }
             opcode::DATA_OUT => return self.data_out(link, pdu),
             opcode::SNACK => return self.reject(link, pdu, reject::PROTOCOL_ERROR),
-            opcode::COMMAND => Self::command,
-            opcode::NOP_OUT => Self::ping,
-            opcode::TEXT_REQUEST => Self::text,
-            opcode::TASK_REQUEST => Self::task_request,
-            opcode::LOGOUT_REQUEST => Self::logout,
+            opcode::COMMAND => None,
+            opcode::NOP_OUT => Some(Self::ping as Control),
+            opcode::TEXT_REQUEST => Some(Self::text as Control),
+            opcode::TASK_REQUEST => Some(Self::task_request as Control),
+            opcode::LOGOUT_REQUEST => Some(Self::logout as Control),
             _ => {
                 connection.fail(format_args!("unknown iSCSI opcode {code:#04x}"));
                 return Verdict::Done;
@@ -157,7 +166,10 @@ impl Session {
         match self.lio.allocate() {
             Some(mut task) => {
                 task.data().buffers = buffers;
-                handle(self, link, task, pdu)
+                match control {
+                    Some(handle) => handle(self, link, task, pdu),
+                    None => self.command(link, task, pdu, keeper),
+                }
             }
             None => Verdict::Later,
         }
@@ -167,7 +179,13 @@ impl Session {
         link.waiting_requests() >= MAX_WAITING
     }
 
-    fn command(&self, link: &Link<'_>, mut task: Fresh<'_>, pdu: &mut Pdu<'_>) -> Verdict {
+    fn command(
+        &self,
+        link: &Link<'_>,
+        mut task: Fresh<'_>,
+        pdu: &mut Pdu<'_>,
+        keeper: Keeper<'_>,
+    ) -> Verdict {
         // LIO asks for a write's data within `submit`, where there is no waiting for a request.
         if task.data().buffers.write.is_some() && link.request().is_err() {
             return Verdict::Later;
@@ -176,7 +194,8 @@ impl Session {
             return Verdict::Done;
         };
 
-        if let Some((direction, len)) = command.transfer() {
+        let in_place = pdu.bhs().is_final() && command.lend_in_place(pdu.data(), keeper);
+        if let (false, Some((direction, len))) = (in_place, command.transfer()) {
             let placed = link.buffer(len).and_then(|mut buffer| {
                 // A back end need not fill what it is given, and a parser may read to the page's end.
                 if direction == Direction::Read || !command.is_bulk() {

@@ -4,7 +4,8 @@
 //!
 //! It comes in up to three parts: with the command, in Data-Out PDUs that follow unasked,
 //! and by RDMA Read. LIO sees none of this. It asks for the data once, when the command's
-//! turn has come, and gets the whole buffer.
+//! turn has come, and gets the whole buffer. Data that is all in the command's message
+//! usually stays there.
 
 use kernel::prelude::*;
 use verbena_core::{Buffer, Link, Verdict};
@@ -109,6 +110,9 @@ impl Session {
     /// Answers LIO's call for a write's data, now or when the data is here.
     pub(crate) fn gather(&self, link: &Link<'_>, mut write: Write<'_>) {
         let (connection, tag) = (link.connection(), write.tag());
+        if write.is_in_place() {
+            return write.execute_in_place();
+        }
         if write.data().unsolicited {
             let mut state = self.state.lock();
             let mut entries = state.unsolicited.iter_mut();

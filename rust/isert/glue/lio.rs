@@ -11,8 +11,9 @@ use kernel::{
     prelude::*,
     sync::atomic::{atomic_load, atomic_store, Acquire, Atomic, AtomicFlag, Relaxed, Release},
     time::msecs_to_jiffies,
+    types::Opaque,
 };
-use verbena_core::Buffer;
+use verbena_core::{Buffer, Kept};
 
 use super::{
     reply::Text,
@@ -42,6 +43,8 @@ pub(super) struct Own {
     /// The pages that LIO's back end may be using. When a connection ends, LIO frees its
     /// commands without a word, and these stay until the table goes.
     pub(super) lent: Option<Buffer>,
+    /// The same for data that stays in its message, with its scatterlist.
+    pub(super) in_place: Option<(Kept, Opaque<bindings::scatterlist>)>,
     /// A text request, as a C string. LIO drops its copy before the second part of the answer.
     pub(super) question: KVec<u8>,
     pub(super) data: TaskData,

@@ -4,8 +4,8 @@
 
 use core::mem::ManuallyDrop;
 
-use kernel::{error::to_result, prelude::*, sync::atomic::Relaxed};
-use verbena_core::Buffer;
+use kernel::{error::to_result, prelude::*, sync::atomic::Relaxed, types::Opaque};
+use verbena_core::{Buffer, Keeper};
 use verbena_wire::iser::pdu::{Bhs, Pdu, NO_TAG};
 
 use super::{lio::Task, reply::Blank};
@@ -214,6 +214,34 @@ impl Command<'_> {
         lend(&mut self.0, buffer)
     }
 
+    /// Leaves a write's `data` in its message, if that is all of it and any back end can take
+    /// it from there. Returns whether it did.
+    pub(crate) fn lend_in_place(&mut self, data: &[u8], keeper: Keeper<'_>) -> bool {
+        if self.transfer() != Some((Direction::Write, data.len() as u32)) || !self.is_bulk() {
+            return false;
+        }
+        let se_cmd = self.0.se_cmd();
+        // SAFETY: The command is ours, and has its device since it has not failed. The slot,
+        // which does not move, keeps the data and the list as it keeps a buffer.
+        unsafe {
+            let block = (*(*se_cmd).se_dev).dev_attrib.hw_block_size as usize;
+            if data.as_ptr().addr().checked_rem(block) != Some(0)
+                || (*se_cmd).se_cmd_flags & bindings::SCF_COMPARE_AND_WRITE != 0
+            {
+                return false;
+            }
+            let Some(kept) = keeper.keep(data) else {
+                return false;
+            };
+            let (kept, list) = self.0.own().in_place.insert((kept, Opaque::uninit()));
+            let (start, len) = kept.span();
+            bindings::sg_init_one(list.get(), start.cast(), len as u32);
+            (*se_cmd).t_data_sg = list.get();
+            (*se_cmd).t_data_nents = 1;
+        }
+        true
+    }
+
     /// Has the command end in CHECK CONDITION.
     pub(crate) fn refuse(&mut self, refusal: Refusal) {
         // SAFETY: The command is ours.
@@ -272,6 +300,18 @@ impl<'a> Write<'a> {
         // SAFETY: The command is ours. LIO stops the timer before it frees the command.
         unsafe { bindings::iscsit_set_unsolicited_dataout(self.0.cmd()) };
         self.park();
+    }
+
+    pub(crate) fn is_in_place(&mut self) -> bool {
+        self.0.own().in_place.is_some()
+    }
+
+    /// Starts a write whose data has stayed in its message.
+    pub(crate) fn execute_in_place(mut self) {
+        if self.is_in_place() {
+            // SAFETY: The command has its data, and passes to LIO.
+            unsafe { bindings::target_execute_cmd(self.0.se_cmd()) }
+        }
     }
 
     /// Starts the write with the data in `buffer`, which has the command's length.
