@@ -21,6 +21,7 @@
 pub mod iser;
 pub mod ledger;
 pub mod refill;
+pub mod rpcrdma;
 
 /// A place in a peer's memory, as the peer advertised it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
