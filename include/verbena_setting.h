@@ -3,10 +3,12 @@
 #define _VERBENA_SETTING_H
 
 #include <linux/moduleparam.h>
+#include <linux/sysctl.h>
 
-/* Both are defined in rust/core/setting.rs. */
+/* These are defined in rust/core. */
 struct verbena_setting;
 extern const struct kernel_param_ops verbena_setting_ops;
+proc_handler verbena_setting_sysctl;
 
 /*
  * Makes a Setting that Rust defines as `symbol` a module parameter too.
@@ -16,5 +18,13 @@ extern const struct kernel_param_ops verbena_setting_ops;
 	extern struct verbena_setting symbol;				\
 	module_param_cb(name, &verbena_setting_ops, &symbol, perm);	\
 	MODULE_PARM_DESC(name, description)
+
+/* The same for an entry of a sysctl table. */
+#define VERBENA_SYSCTL(name, symbol) {					\
+	.procname	= name,						\
+	.data		= &symbol,					\
+	.mode		= 0644,						\
+	.proc_handler	= verbena_setting_sysctl,			\
+}
 
 #endif /* _VERBENA_SETTING_H */

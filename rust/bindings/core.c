@@ -4,9 +4,11 @@
 #include <linux/configfs.h>
 #include <linux/delay.h>
 #include <linux/nsproxy.h>
+#include <linux/random.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/mm.h>
 #include <linux/shrinker.h>
+#include <linux/sysctl.h>
 #include <net/net_namespace.h>
 #include <rdma/ib_cm.h>
 #include <rdma/ib_verbs.h>
@@ -186,6 +188,16 @@ struct page *verbena_shim_virt_to_page(const void *bytes)
 	return virt_to_page(bytes);
 }
 
+u64 verbena_shim_page_to_phys(struct page *page)
+{
+	return page_to_phys(page);
+}
+
+struct page *verbena_shim_compound_head(struct page *page)
+{
+	return compound_head(page);
+}
+
 void verbena_shim_get_page(struct page *page)
 {
 	get_page(page);
@@ -219,6 +231,22 @@ void verbena_shim_sg_init_table(struct scatterlist *sg, unsigned int entries)
 void verbena_shim_sg_set_buf(struct scatterlist *sg, const void *bytes, unsigned int len)
 {
 	sg_set_buf(sg, bytes, len);
+}
+
+void verbena_shim_sg_set_page(struct scatterlist *sg, struct page *page, unsigned int len,
+			      unsigned int offset)
+{
+	sg_set_page(sg, page, len, offset);
+}
+
+struct page *verbena_shim_sg_page(struct scatterlist *sg)
+{
+	return sg_page(sg);
+}
+
+u64 verbena_shim_sg_phys(struct scatterlist *sg)
+{
+	return sg_phys(sg);
 }
 
 struct scatterlist *verbena_shim_sg_next(struct scatterlist *sg)
@@ -282,6 +310,11 @@ void verbena_shim_mod_delayed_work(struct workqueue_struct *queue, struct delaye
 struct net *verbena_shim_get_current_net(void)
 {
 	return get_net(current->nsproxy->net_ns);
+}
+
+struct net *verbena_shim_get_net(struct net *net)
+{
+	return get_net(net);
 }
 
 void verbena_shim_put_net(struct net *net)

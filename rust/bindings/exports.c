@@ -5,6 +5,7 @@
 #include <verbena_setting.h>
 
 EXPORT_SYMBOL_GPL(verbena_setting_ops);
+EXPORT_SYMBOL_GPL(verbena_setting_sysctl);
 
 #define EXPORT_RUST(symbol) extern int symbol; EXPORT_SYMBOL_GPL(symbol)
 #include "exports_generated.h"

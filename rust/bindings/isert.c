@@ -5,6 +5,7 @@
 #include <linux/scatterlist.h>
 #include <linux/socket.h>
 #include <target/target_core_base.h>
+#include <target/target_core_backend.h>
 #include <target/target_core_fabric.h>
 #include <target/iscsi/iscsi_transport.h>
 #include <verbena_setting.h>

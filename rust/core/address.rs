@@ -59,7 +59,7 @@ pub fn write_address(address: SocketAddr) -> __kernel_sockaddr_storage {
 }
 
 /// A reference to a network namespace.
-pub(crate) struct Net(NonNull<bindings::net>);
+pub struct Net(NonNull<bindings::net>);
 
 // SAFETY: The reference may be used, and dropped, on any thread.
 unsafe impl Send for Net {}
@@ -68,9 +68,20 @@ unsafe impl Sync for Net {}
 
 impl Net {
     /// The calling task's namespace.
-    pub(crate) fn current() -> Result<Self> {
+    pub fn current() -> Result<Self> {
         // SAFETY: A task that is running a system call or a work item has its namespaces.
         let net = unsafe { bindings::get_current_net() };
+        NonNull::new(net).map(Self).ok_or(EINVAL)
+    }
+
+    /// Takes a new reference to `net`.
+    ///
+    /// # Safety
+    ///
+    /// The caller must hold one.
+    pub unsafe fn get(net: *mut c_void) -> Result<Self> {
+        // SAFETY: By the caller's promise.
+        let net = unsafe { bindings::get_net(net.cast()) };
         NonNull::new(net).map(Self).ok_or(EINVAL)
     }
 
@@ -81,7 +92,7 @@ impl Net {
 
 impl Drop for Net {
     fn drop(&mut self) {
-        // SAFETY: This is the reference that `current` took.
+        // SAFETY: This is the reference that it was made with.
         unsafe { bindings::put_net(self.as_ptr()) }
     }
 }

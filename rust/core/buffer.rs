@@ -10,15 +10,17 @@ use kernel::{
     sync::Arc,
 };
 
-use crate::{bindings, cache::Account};
+use crate::{bindings, cache::Account, Pages};
 
 /// Buffers are made of contiguous runs of up to this size, where memory allows:
 /// a longer run means fewer scatter entries, and so fewer work requests.
-const RUN: usize = if PAGE_SIZE > 64 << 10 {
+pub(crate) const RUN: usize = if PAGE_SIZE > 64 << 10 {
     PAGE_SIZE
 } else {
     64 << 10
 };
+
+const SPARE_FRAMES: usize = (Buffer::OVERRUN as usize).div_ceil(PAGE_SIZE);
 
 /// A reference to `1 << order` contiguous pages in the linear map.
 struct Run {
@@ -70,8 +72,8 @@ fn scatterlist(len: usize) -> Result<KVVec<bindings::scatterlist>> {
 ///
 /// # Invariants
 ///
-/// `pages` has one entry for each page of `runs`, in order, and `extents` has as
-/// many entries as `runs`.
+/// `pages` and `frames` have one entry for each page of `runs`, in order, after which `frames`
+/// repeats the first. `extents` has as many entries as `runs`.
 pub(crate) struct Block {
     /// The next idle block of this size.
     pub(crate) next: Option<KBox<Block>>,
@@ -80,6 +82,7 @@ pub(crate) struct Block {
     pages: KVVec<bindings::scatterlist>,
     /// The entry of `pages` that is cut short and marked as the last.
     last_page: usize,
+    frames: KVVec<*mut bindings::page>,
     /// One run an entry, for the device.
     extents: KVVec<bindings::scatterlist>,
 }
@@ -96,6 +99,8 @@ impl Block {
         let mut order = (size.min(RUN) >> PAGE_SHIFT).ilog2();
         let mut runs = KVVec::with_capacity((size / PAGE_SIZE) >> order, GFP_KERNEL)?;
         let mut pages = scatterlist(size / PAGE_SIZE)?;
+        let mut frames =
+            KVVec::with_capacity(pages.len() + SPARE_FRAMES, GFP_KERNEL | __GFP_NOWARN)?;
         let mut entries = pages.iter_mut();
 
         while entries.len() > 0 {
@@ -105,12 +110,15 @@ impl Block {
             };
             for (offset, entry) in (0..run.len()).step_by(PAGE_SIZE).zip(&mut entries) {
                 // SAFETY: The page lies within the run.
-                unsafe {
-                    bindings::sg_set_buf(entry, run.start.add(offset).cast(), PAGE_SIZE as u32)
-                };
+                frames.push_within_capacity(unsafe {
+                    bindings::sg_set_buf(entry, run.start.add(offset).cast(), PAGE_SIZE as u32);
+                    bindings::sg_page(entry)
+                })?;
             }
             runs.push(run, GFP_KERNEL | __GFP_NOWARN)?;
         }
+        let first = *frames.first().ok_or(EINVAL)?;
+        (0..SPARE_FRAMES).try_for_each(|_| frames.push_within_capacity(first))?;
 
         let block = Self {
             next: None,
@@ -118,6 +126,7 @@ impl Block {
             runs,
             last_page: pages.len() - 1,
             pages,
+            frames,
         };
         Ok(KBox::new(block, GFP_KERNEL)?)
     }
@@ -164,6 +173,9 @@ impl Buffer {
     /// The size of the largest buffer.
     pub const MAX_LEN: u32 = 16 << 20;
 
+    /// How far [`Self::frames`] can be followed beyond the end, to pages of the same buffer.
+    pub const OVERRUN: u32 = 64 << 10;
+
     /// `len` is not zero, and fits in `block`.
     pub(crate) fn new(block: KBox<Block>, len: u32, account: Arc<Account>) -> Self {
         Self {
@@ -206,6 +218,46 @@ impl Buffer {
             bytes = rest;
         }
         Ok(())
+    }
+
+    /// Its first bytes, or zeros where it has fewer.
+    pub fn peek<const N: usize>(&mut self) -> [u8; N] {
+        let mut bytes = [0; N];
+        if let Some((start, len)) = self.spans(0..N as u32).next() {
+            // SAFETY: As in `zero`, and the piece is no longer than the array.
+            unsafe { start.copy_to_nonoverlapping(bytes.as_mut_ptr(), len) };
+        }
+        bytes
+    }
+
+    /// The contiguous pieces of `range`, as far as it lies within the buffer.
+    pub fn spans(&mut self, range: Range<u32>) -> impl Iterator<Item = (*mut u8, usize)> + '_ {
+        let range = range.start as usize..range.end.min(self.len) as usize;
+        Block::pieces(&self.block.runs, range)
+    }
+
+    /// References to `range`, for a loan or for one transfer of several. It may sleep.
+    ///
+    /// They should be dropped first, or the buffer's memory is freed and not cached.
+    pub fn share(&mut self, range: Range<u32>) -> Result<Pages> {
+        let mut pages = Pages::new(self.spans(range.clone()).count())?;
+        for (start, len) in self.spans(range) {
+            let offset = (start.addr() % PAGE_SIZE) as u32;
+            // SAFETY: The piece is within a run, which is one folio of ours.
+            unsafe {
+                pages.add(
+                    bindings::virt_to_page(start.cast()).cast(),
+                    offset,
+                    len as u32,
+                )
+            }?;
+        }
+        Ok(pages)
+    }
+
+    /// The buffer as an array of pages, which is valid until the buffer is dropped.
+    pub fn frames(&mut self) -> *mut *mut kernel::bindings::page {
+        self.block.frames.as_mut_ptr().cast()
     }
 
     /// The buffer as a scatterlist of single pages, and the number of its entries.

@@ -221,6 +221,10 @@ impl CmId {
 
     /// Starts finding the device and the link address that lead to `peer`.
     pub(crate) fn resolve_address(&self, peer: SocketAddr) -> Result {
+        if let SocketAddr::V6(peer) = peer {
+            // SAFETY: By the invariant. rdma_cm takes the scope only for an id that is not bound.
+            unsafe { (*self.as_ptr()).route.addr.dev_addr.bound_dev_if = peer.scope_id() as c_int };
+        }
         let peer = write_address(peer);
         let (source, peer) = (core::ptr::null_mut(), (&raw const peer).cast());
         // SAFETY: By the invariant, and the address is copied.

@@ -21,7 +21,6 @@ use kernel::{
 };
 
 use crate::{
-    address::Net,
     bindings,
     cm::{CmId, Event, Watcher},
     device::Device,
@@ -38,6 +37,8 @@ mod attributes;
 mod dial;
 mod setup;
 mod supervisor;
+
+pub use dial::Dial;
 
 /// A message, in the buffer that it arrived in.
 pub struct Received<'a> {
@@ -63,6 +64,17 @@ pub enum Verdict {
 /// The methods run in process context, one at a time. Completions wait meanwhile, so a
 /// method must never wait for anything that depends on one.
 pub trait Handler: Send + Sync {
+    /// The peer has accepted our connection, with this private data and any padding.
+    ///
+    /// This one may sleep, and can overlap with [`Self::received`].
+    fn connected(&self, _link: &Link<'_>, _private_data: &[u8]) {}
+
+    /// Whether the peer owes an answer. If it then stays silent, the core finds out whether it
+    /// is still there. This too can overlap with the others.
+    fn awaits_peer(&self) -> bool {
+        false
+    }
+
     /// A message has arrived.
     fn received(&self, link: &Link<'_>, message: Received<'_>) -> Verdict;
 
@@ -124,6 +136,10 @@ struct Status {
     /// What the supervisor must do next to make an outgoing connection.
     step: Option<dial::Step>,
     stale_retries: u32,
+    /// The start of the private data that an outgoing connection was accepted with.
+    answer: [u8; 64],
+    /// Why an outgoing connection could not be made.
+    error: Option<Error>,
     local: Option<SocketAddr>,
 }
 
@@ -140,8 +156,7 @@ struct Parts {
     /// Whether the peer must be told when the connection ends.
     joined: bool,
     terms: Option<Terms>,
-    /// The namespace of an outgoing connection.
-    net: Option<Net>,
+    dial: Option<Dial>,
     /// The queues, until there is a connection to use them on.
     unopened: Option<Pin<KBox<Queues>>>,
     directory: Option<Directory<Connection>>,
@@ -198,6 +213,8 @@ impl Connection {
             unconfirmed: false,
             step: None,
             stale_retries: 0,
+            answer: [0; 64],
+            error: None,
             local: None,
         };
         // Set-up takes this lock inside rdma_cm's on the way in, and outside it on the way out.
@@ -242,6 +259,21 @@ impl Connection {
         self.status.lock().local
     }
 
+    /// Why an outgoing connection could not be made, if an errno says it.
+    pub fn error(&self) -> Option<Error> {
+        self.status.lock().error
+    }
+
+    /// Logs, within a rate limit, a fault of the peer's that does not end the connection.
+    #[cold]
+    pub fn complain(&self, fault: fmt::Arguments<'_>) {
+        // SAFETY: It has no preconditions.
+        if unsafe { bindings::may_log() } {
+            let (protocol, peer) = (self.member.name, self.peer);
+            pr_warn!("{}\n", format_args!("{protocol} {peer}: {fault}"));
+        }
+    }
+
     pub(crate) fn is_on(&self, device: &Arc<Device>) -> bool {
         self.place
             .as_ref()
@@ -260,6 +292,7 @@ impl Connection {
     /// Reports that the transport's handshake is over, which stops its timeout.
     pub fn established(&self) {
         self.advance(State::Established, Name::new(format_args!("transfer")));
+        self.supervisor.kick();
     }
 
     /// Reports that both sides have agreed to part, so that a disconnect is no failure.

@@ -50,9 +50,11 @@ pub struct Shape {
     /// Where bulk data starts in a message. Buffers are placed so that a sector starts there.
     pub payload_offset: usize,
     /// How many megabytes may be in transfer at once, on a device that has to register them.
-    ///
-    /// A connection without transfers never sleeps to make or post a request.
     pub transfers: u32,
+    /// Whether requests are made where there is no sleeping. There can be no transfers then.
+    pub atomic: bool,
+    /// The scatter entries in a slot of the send queue. More take memory, and save slots.
+    pub send_sges: u32,
     /// How long the peer has until [`Connection::established`].
     pub handshake_timeout: Msecs,
 }
@@ -97,9 +99,9 @@ impl Queues {
             } as usize,
             entries: (qp.depths.send / 4 * qp.send_sges.min(qp.read_sges).max(1)) as usize,
         };
-        let gfp = match shape.transfers {
-            0 => bindings::GFP_ATOMIC,
-            _ => bindings::GFP_NOIO,
+        let gfp = match shape.atomic {
+            true => bindings::GFP_ATOMIC,
+            false => bindings::GFP_NOIO,
         };
         pin_init!(Self {
             sender <- Sender::new(qp.depths.send),
@@ -192,6 +194,11 @@ impl<'a> Link<'a> {
         self.queues.sender.waiting()
     }
 
+    /// The memory that the transfers of those requests hold.
+    pub fn waiting_bytes(&self) -> u64 {
+        self.queues.sender.waiting_bytes()
+    }
+
     /// The number of receives that stay posted. Grant the peer no more than this.
     pub fn receives(&self) -> u32 {
         self.queues.receiver.kept.load(Relaxed)
@@ -233,6 +240,15 @@ impl<'a> Link<'a> {
         self.queues
             .sender
             .stock_up(&self.queues, count, self.queues.gfp)
+    }
+
+    /// Has the peer's adapter show that it is alive. The connection fails if it is not.
+    pub(crate) fn probe(&self) {
+        if let Ok(mut request) = self.request() {
+            request.wr.probe = true;
+            request.wr.signal = true;
+            request.post();
+        }
     }
 
     /// Sends what [`Request::post_more`] has left waiting.

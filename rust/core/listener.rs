@@ -84,16 +84,28 @@ impl Wish {
     }
 
     fn listen(&self) -> Result<CmId> {
-        let id = self.bind(self.address)?;
+        let id = self.bind(self.address).map_err(|error| {
+            // rdma_cm says this too when a wildcard on either side has the port.
+            let taken = error == EADDRNOTAVAIL && self.bind_any_port().is_ok();
+            if taken {
+                EADDRINUSE
+            } else {
+                error
+            }
+        })?;
         id.listen()?;
         Ok(id)
     }
 
+    fn bind_any_port(&self) -> Result<CmId> {
+        let mut address = self.address;
+        address.set_port(0);
+        self.bind(address)
+    }
+
     /// Whether the address has left the device of `id`. rdma_cm moves only wildcards.
     fn has_moved(&self, id: &CmId) -> bool {
-        let mut probe = self.address;
-        probe.set_port(0);
-        match self.bind(probe) {
+        match self.bind_any_port() {
             Ok(probe) => probe.port() != id.port(),
             Err(error) => is_absence(error),
         }
@@ -198,11 +210,12 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Listens on `address` in the caller's network namespace, now or when it can.
+    /// Listens on `address` in the namespace `net`, now or when it can.
     ///
     /// It fails if waiting would not help, as when the port is taken.
     pub fn new(
         protocol: &Registration,
+        net: Net,
         address: SocketAddr,
         acceptor: Arc<dyn Acceptor>,
     ) -> Result<Self> {
@@ -210,7 +223,7 @@ impl Listener {
         let init = try_pin_init!(Wish {
             member: protocol.member().clone(),
             address,
-            net: Net::current()?,
+            net,
             acceptor,
             id <- new_mutex!(Err(ENODEV), "Wish::id"),
             stale: AtomicFlag::new(false),

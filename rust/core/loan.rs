@@ -8,12 +8,12 @@
 use core::{ops::Range, ptr::NonNull};
 
 use kernel::{
-    new_spinlock_irq,
+    new_mutex, new_spinlock_irq,
     page::PAGE_SIZE,
     prelude::*,
     sync::{
         atomic::{AtomicFlag, Relaxed},
-        Arc, SpinLockIrq,
+        Arc, Mutex, SpinLockIrq,
     },
 };
 use verbena_wire::Remote;
@@ -24,7 +24,7 @@ use crate::{
     mr::{KeyChange, Mr},
     qp::Pd,
     request::MESSAGE_SGES,
-    work, Direction, Handler, Link, Request,
+    work, Direction, Handler, Link, Pages, Request,
 };
 
 /// The memory regions that a connection starts with, and that it adds when it runs short.
@@ -38,6 +38,8 @@ pub struct Memory {
     list: NonNull<bindings::scatterlist>,
     entries: c_int,
     direction: Direction,
+    /// What the list is in, unless the lender keeps that.
+    _pages: Option<Pages>,
 }
 
 // SAFETY: The pages belong to no thread.
@@ -57,6 +59,18 @@ impl Memory {
             list: NonNull::new(list.cast()).ok_or(EINVAL)?,
             entries: entries.try_into()?,
             direction,
+            _pages: None,
+        })
+    }
+
+    /// Memory that keeps itself. It may only be lent and recalled where sleeping is allowed.
+    pub fn from_pages(mut pages: Pages, direction: Direction) -> Result<Self> {
+        let list = pages.extents();
+        Ok(Self {
+            entries: list.len().try_into()?,
+            list: NonNull::from(list).cast(),
+            direction,
+            _pages: Some(pages),
         })
     }
 }
@@ -139,6 +153,7 @@ impl Drop for Mapping {
             list,
             entries,
             direction,
+            ..
         } = self.memory;
         // SAFETY: By the invariant.
         unsafe {
@@ -221,6 +236,8 @@ impl State {
 pub(crate) struct Loans {
     #[pin]
     state: SpinLockIrq<State>,
+    #[pin]
+    growing: Mutex<()>,
     /// The pool is below its mark, and could be larger.
     short: AtomicFlag,
     iwarp: bool,
@@ -234,9 +251,10 @@ impl Loans {
         self.state.lock().regions
     }
 
-    /// Adds a batch of regions. Calls must not overlap.
+    /// Adds a batch of regions.
     fn grow(&self) -> Result {
         let _no_io = work::NoIo::enter();
+        let _growing = self.growing.lock();
         let room = {
             let state = self.state.lock();
             state.loans.len() as u32 - state.regions
@@ -330,6 +348,7 @@ impl Link<'_> {
         (0..tags).try_for_each(|_| state.loans.push(None, GFP_KERNEL))?;
         let init = pin_init!(Loans {
             state <- new_spinlock_irq!(state, "Loans::state"),
+            growing <- new_mutex!((), "Loans::growing"),
             short: AtomicFlag::new(false),
             iwarp: queues.device.is_iwarp(),
             pages,
@@ -339,6 +358,22 @@ impl Link<'_> {
         let loans = KBox::pin_init(init, GFP_KERNEL)?;
         loans.grow()?;
         queues.loans.populate(loans).then_some(()).ok_or(EEXIST)
+    }
+
+    /// Makes sure that `count` loans, a few at most, can be exposed. It may sleep.
+    ///
+    /// Returns how many memory regions the connection has.
+    pub fn gather_regions(&self, count: usize) -> Result<u32> {
+        let loans = self.loans()?;
+        let mut state = loans.state.lock();
+        if state.free.len() < count {
+            drop(state);
+            let _ = loans.grow();
+            state = loans.state.lock();
+        }
+        (state.free.len() >= count)
+            .then_some(state.regions)
+            .ok_or(ENOMEM)
     }
 
     /// Asks for the loan `tag` back. `invalidated` is the key that the peer's reply invalidated.

@@ -28,9 +28,6 @@ const DRAINED: u64 = u64::MAX - 1;
 /// How many milliseconds a device gets to flush its send queue.
 const DRAIN_LIMIT: u32 = 5000;
 
-/// More scatter entries than this make each slot of the send queue larger for little gain.
-const MAX_SGES: u32 = 16;
-
 /// A protection domain. Its users each hold a reference.
 pub(crate) struct Pd(NonNull<bindings::ib_pd>);
 
@@ -68,6 +65,7 @@ pub(crate) struct Depths {
     pub(crate) receive: u32,
     /// The memory regions for `rdma_rw`, on a device that needs them.
     pub(crate) transfers: u32,
+    pub(crate) sges: u32,
 }
 
 /// A reliable queue pair.
@@ -120,6 +118,7 @@ impl Qp {
             send: wanted.send.min(most.saturating_sub(1)),
             receive: wanted.receive.min(most),
             transfers: wanted.transfers.min(most / 8),
+            sges: wanted.sges.min(limits.max_send_sge),
         };
 
         // SAFETY: The device is present, and each object is made from live ones. The
@@ -154,7 +153,7 @@ impl Qp {
             attributes.recv_cq = cq.0.as_ptr();
             attributes.cap.max_send_wr = (depths.send + 1).saturating_sub(added).max(1);
             attributes.cap.max_recv_wr = depths.receive;
-            attributes.cap.max_send_sge = limits.max_send_sge.min(MAX_SGES);
+            attributes.cap.max_send_sge = depths.sges;
             attributes.cap.max_recv_sge = 1;
             attributes.cap.max_rdma_ctxs = depths.transfers;
             attributes.sq_sig_type = bindings::IB_SIGNAL_REQ_WR;

@@ -191,7 +191,7 @@ impl Stock {
             // SAFETY: The slot has completed, by the invariant.
             let bytes = unsafe { slot.region.claim(slot.len as usize) };
             Received {
-                keeper: Keeper(keepable.then(|| (bytes.as_ptr_range(), &mut slot.claim))),
+                keeper: Keeper(keepable.then_some((bytes.as_ptr_range(), &mut slot.claim))),
                 invalidated: slot.invalidated.map(Invalidated),
                 bytes,
             }

@@ -2,7 +2,7 @@
 
 //! Work-request handles.
 
-use core::mem::ManuallyDrop;
+use core::{mem::ManuallyDrop, ops::Range};
 
 use kernel::{prelude::*, types::Opaque};
 use verbena_wire::{ledger::Ticket, Remote};
@@ -16,7 +16,7 @@ use crate::{
     rw::{Step, Transfer},
     send::Chain,
     slab::Handle,
-    Buffer, Link,
+    Buffer, Link, Pages,
 };
 
 /// A message of up to this many bytes needs no allocation.
@@ -43,8 +43,10 @@ pub(crate) struct Wr {
     /// The message's length, which is zero if there is none.
     pub(crate) message_len: u32,
     invalidate: Option<u32>,
-    short: Region,
-    long: Option<Region>,
+    /// In place of a message, an empty RDMA Write, which only a live peer acknowledges.
+    pub(crate) probe: bool,
+    /// It grows to fit the longest message that the handle has carried.
+    message: Region,
     /// The loan that cannot be returned before this request has completed.
     pub(crate) loan: Option<u32>,
     /// The loan that it registers.
@@ -55,7 +57,7 @@ pub(crate) struct Wr {
     pub(crate) sges: [bindings::ib_sge; MESSAGE_SGES],
     pub(crate) attached: usize,
     key_wr: Opaque<bindings::ib_reg_wr>,
-    send: Opaque<bindings::ib_send_wr>,
+    send: Opaque<bindings::ib_rdma_wr>,
 }
 
 // SAFETY: Its pointers lead only to what it, or a later request on the same queue, owns.
@@ -71,11 +73,8 @@ impl Wr {
             transfer: None,
             message_len: 0,
             invalidate: None,
-            // SAFETY: A handle is always in `queues` or borrows it, and the device outlasts that.
-            short: unsafe {
-                Region::new(&queues.device, 0, SHORT_MESSAGE, Direction::ToDevice, gfp)
-            }?,
-            long: None,
+            probe: false,
+            message: Self::region(queues, SHORT_MESSAGE, gfp)?,
             loan: None,
             registers: None,
             key_change: None,
@@ -91,6 +90,11 @@ impl Wr {
         queues.core.requests.alloc(wr, gfp | bindings::__GFP_NOWARN)
     }
 
+    fn region(queues: &Queues, len: usize, gfp: bindings::gfp_t) -> Result<Region> {
+        // SAFETY: A handle is always in `queues` or borrows it, and the device outlasts that.
+        unsafe { Region::new(&queues.device, 0, len, Direction::ToDevice, gfp) }
+    }
+
     /// Whether its transfer, if it has one, is all in steps.
     pub(crate) fn is_prepared(&self) -> bool {
         self.transfer.as_ref().is_none_or(Transfer::is_prepared)
@@ -100,7 +104,7 @@ impl Wr {
     pub(crate) fn slots(&self) -> u32 {
         self.step.chain.len()
             + u32::from(self.key_change.is_some())
-            + u32::from(self.message_len > 0)
+            + u32::from(self.message_len > 0 || self.probe)
     }
 
     pub(crate) fn attached_len(&self) -> u32 {
@@ -112,11 +116,9 @@ impl Wr {
 
     /// The memory that its completion frees.
     pub(crate) fn footprint(&self) -> u32 {
-        let buffer = self
-            .transfer
+        self.transfer
             .as_ref()
-            .map_or(0, |transfer| transfer.buffer.footprint());
-        buffer + self.long.as_ref().map_or(0, |long| long.len() as u32)
+            .map_or(0, |transfer| transfer.store.footprint())
     }
 
     /// Adds its work requests to `chain`.
@@ -133,27 +135,28 @@ impl Wr {
                 chain.push(self.key_wr.get().cast());
             }
         }
-        if self.message_len == 0 {
+        if self.message_len == 0 && !self.probe {
             return;
         }
-        self.sges[0] = self
-            .long
-            .as_mut()
-            .unwrap_or(&mut self.short)
-            .hand_over(qp.lkey);
-        let send = self.send.get();
-        // SAFETY: Both are ours, zero is valid for a request, and a handle's object never moves.
-        unsafe {
-            send.write_bytes(0, 1);
-            (*send).sg_list = self.sges.as_mut_ptr();
-            (*send).num_sge = 1 + self.attached as c_int;
-            (*send).ex.invalidate_rkey = self.invalidate.unwrap_or(0);
-            (*send).opcode = match self.invalidate {
+        // SAFETY: The request is ours, and zero is valid for it.
+        let send = unsafe {
+            self.send.get().write_bytes(0, 1);
+            &mut (*self.send.get()).wr
+        };
+        if self.probe {
+            send.opcode = bindings::IB_WR_RDMA_WRITE;
+        } else {
+            self.sges[0] = self.message.hand_over(qp.lkey);
+            send.sg_list = self.sges.as_mut_ptr();
+            send.num_sge = 1 + self.attached as c_int;
+            send.ex.invalidate_rkey = self.invalidate.unwrap_or(0);
+            send.opcode = match self.invalidate {
                 Some(_) => bindings::IB_WR_SEND_WITH_INV,
                 None => bindings::IB_WR_SEND,
             };
-            chain.push(send);
         }
+        // SAFETY: A handle's object never moves.
+        unsafe { chain.push(self.send.get().cast()) };
     }
 
     /// Empties a handle whose step is released. It returns the transfer, if there was one.
@@ -161,7 +164,7 @@ impl Wr {
         self.signal = false;
         self.message_len = 0;
         self.invalidate = None;
-        self.long = None;
+        self.probe = false;
         self.loan = None;
         self.registers = None;
         self.key_change = None;
@@ -188,32 +191,41 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// Sets the message to `parts`, one after the other.
-    ///
-    /// It allocates, and so can fail, only for a message of more than 192 bytes.
+    /// Sets the message to `parts`, one after the other. It fails as [`Self::compose`] does.
     pub fn message(&mut self, parts: &[&[u8]]) -> Result {
-        let len = parts.iter().map(|part| part.len()).sum();
-        let queues = self.link.queues();
-        let wr = &mut **self.wr;
-        wr.message_len = 0;
-        wr.long = match len {
-            ..=SHORT_MESSAGE => None,
-            _ => {
-                // SAFETY: As in `Wr::new`.
-                Some(unsafe {
-                    Region::new(&queues.device, 0, len, Direction::ToDevice, queues.gfp)
-                }?)
+        self.compose(parts.iter().map(|part| part.len()).sum(), |mut room| {
+            for part in parts {
+                let (here, rest) = room.split_at_mut_checked(part.len()).ok_or(EINVAL)?;
+                here.copy_from_slice(part);
+                room = rest;
             }
-        };
-        // SAFETY: A handle comes to a `Request` new, or after its last use has completed.
-        let mut room = unsafe { wr.long.as_mut().unwrap_or(&mut wr.short).claim(len) };
-        for part in parts {
-            let (here, rest) = room.split_at_mut_checked(part.len()).ok_or(EINVAL)?;
-            here.copy_from_slice(part);
-            room = rest;
-        }
-        wr.message_len = len.try_into()?;
+            Ok(())
+        })
+    }
+
+    /// Sets the message to `len` bytes, all of which `fill` must write.
+    ///
+    /// It may allocate, and so can fail, only for a message of more than 192 bytes.
+    pub fn compose(&mut self, len: usize, fill: impl FnOnce(&mut [u8]) -> Result) -> Result {
+        fill(self.room(len)?)?;
+        self.wr.message_len = len.try_into()?;
         Ok(())
+    }
+
+    /// Makes sure that a message of up to `len` bytes can be composed without memory.
+    pub fn make_room(&mut self, len: usize) -> Result {
+        self.room(len).map(drop)
+    }
+
+    fn room(&mut self, len: usize) -> Result<&mut [u8]> {
+        let (queues, wr) = (self.link.queues(), &mut **self.wr);
+        wr.message_len = 0;
+        if len > wr.message.len() {
+            let size = len.checked_next_power_of_two().ok_or(EMSGSIZE)?;
+            wr.message = Wr::region(queues, size, queues.gfp)?;
+        }
+        // SAFETY: A handle comes to a `Request` new, or after its last use has completed.
+        Ok(unsafe { wr.message.claim(len) })
     }
 
     /// Has the message invalidate one of the peer's keys.
@@ -221,12 +233,22 @@ impl<'a> Request<'a> {
         self.wr.invalidate = Some(key);
     }
 
-    /// Writes `buffer` to the peer, ahead of the message.
+    /// Writes `range` of `buffer` to the peer, ahead of the message.
     ///
     /// Posting may then sleep.
-    pub fn write(&mut self, buffer: Buffer, to: Remote) {
-        let all = 0..buffer.size();
-        self.wr.transfer = Some(Transfer::new(buffer, all, to, Direction::ToDevice, 0));
+    pub fn write(&mut self, buffer: Buffer, range: Range<u32>, to: Remote) {
+        self.wr.transfer = Some(Transfer::of_buffer(
+            buffer,
+            range,
+            to,
+            Direction::ToDevice,
+            0,
+        ));
+    }
+
+    /// The same for `pages`.
+    pub fn write_pages(&mut self, pages: Pages, to: Remote) {
+        self.wr.transfer = Some(Transfer::of_pages(pages, to, Direction::ToDevice));
     }
 
     /// Has [`Connection::close`] wait, for a short while, until the peer has this request.
@@ -259,27 +281,31 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// Fills `buffer`, from `offset` to its end, out of the peer's memory. It may sleep.
+    /// Fills `range` of `buffer`, which is not empty, out of the peer's memory. It may sleep.
     ///
     /// [`Handler::fetched`] then gets the buffer and `tag`, unless the connection ends first.
+    /// By then, earlier fetches are complete too.
     ///
     /// [`Handler::fetched`]: crate::Handler::fetched
-    pub fn fetch(mut self, buffer: Buffer, offset: u32, from: Remote, tag: u32) {
+    pub fn fetch(self, buffer: Buffer, range: Range<u32>, from: Remote, tag: u32) {
+        let transfer = Transfer::of_buffer(buffer, range, from, Direction::FromDevice, tag);
+        self.read(transfer, false);
+    }
+
+    /// Fills `pages` out of the peer's memory, ahead of a [`Self::fetch`] that must follow.
+    pub fn fetch_pages(self, pages: Pages, from: Remote) {
+        self.read(Transfer::of_pages(pages, from, Direction::FromDevice), true);
+    }
+
+    fn read(mut self, transfer: Transfer, more: bool) {
         if self.link.read_depth() == 0 {
-            return self
-                .link
-                .connection()
-                .fail(format_args!("the peer allows no RDMA Read"));
+            let connection = self.link.connection();
+            return connection.fail(format_args!("the peer allows no RDMA Read"));
         }
-        let range = offset..buffer.size();
-        self.wr.transfer = Some(Transfer::new(
-            buffer,
-            range,
-            from,
-            Direction::FromDevice,
-            tag,
-        ));
-        self.post();
+        // Only a read's own completion retires it.
+        self.wr.message_len = 0;
+        self.wr.transfer = Some(transfer);
+        self.submit(more);
     }
 }
 

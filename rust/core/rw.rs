@@ -7,7 +7,7 @@ use core::{ops::Range, ptr};
 use kernel::{page::PAGE_SIZE, prelude::*, types::Opaque};
 use verbena_wire::Remote;
 
-use crate::{bindings, dma::Direction, qp::Qp, send::Chain, Buffer};
+use crate::{bindings, dma::Direction, qp::Qp, send::Chain, Buffer, Pages};
 
 /// `rdma_rw` makes its memory regions no larger than this many pages.
 pub(crate) const REGION_PAGES: u32 = 256;
@@ -22,20 +22,43 @@ pub(crate) struct Stride {
     pub(crate) entries: usize,
 }
 
-/// Data on its way between a [`Buffer`] and a peer's memory.
+/// Our end of a [`Transfer`].
+pub(crate) enum Store {
+    Buffer(Buffer),
+    Pages(Pages),
+}
+
+impl Store {
+    fn extents(&mut self) -> &mut [bindings::scatterlist] {
+        match self {
+            Self::Buffer(buffer) => buffer.extents(),
+            Self::Pages(pages) => pages.extents(),
+        }
+    }
+
+    /// The memory that it holds on to.
+    pub(crate) fn footprint(&self) -> u32 {
+        match self {
+            Self::Buffer(buffer) => buffer.footprint(),
+            Self::Pages(pages) => pages.size(),
+        }
+    }
+}
+
+/// Data on its way between our memory and a peer's.
 pub(crate) struct Transfer {
-    pub(crate) buffer: Buffer,
+    pub(crate) store: Store,
     pub(crate) direction: Direction,
     /// What the handler is told when a read is complete.
     pub(crate) tag: u32,
     /// Where the next step goes to, or comes from.
     remote: Remote,
-    /// The buffer's extents that no step has taken yet.
+    /// The store's extents that no step has taken yet.
     left: Range<usize>,
 }
 
 impl Transfer {
-    pub(crate) fn new(
+    pub(crate) fn of_buffer(
         mut buffer: Buffer,
         range: Range<u32>,
         remote: Remote,
@@ -44,9 +67,19 @@ impl Transfer {
     ) -> Self {
         Self {
             left: 0..buffer.select(range),
-            buffer,
+            store: Store::Buffer(buffer),
             direction,
             tag,
+            remote,
+        }
+    }
+
+    pub(crate) fn of_pages(mut pages: Pages, remote: Remote, direction: Direction) -> Self {
+        Self {
+            left: 0..pages.extents().len(),
+            store: Store::Pages(pages),
+            direction,
+            tag: 0,
             remote,
         }
     }
@@ -58,7 +91,7 @@ impl Transfer {
     /// How many extents the next step takes, and whether they are the last.
     pub(crate) fn next_step(&mut self, stride: Stride) -> (usize, bool) {
         let mut pages = 0;
-        let fitting = self.buffer.extents()[self.left.clone()]
+        let fitting = self.store.extents()[self.left.clone()]
             .iter()
             .take(stride.entries)
             .take_while(|extent| {
@@ -83,7 +116,7 @@ struct Mapped {
 /// # Invariants
 ///
 /// While `mapped` is `Some`, `context` is initialised and does not move, and the
-/// transfer's buffer is alive.
+/// transfer's store is alive.
 pub(crate) struct Step {
     context: Opaque<bindings::rdma_rw_ctx>,
     mapped: Option<Mapped>,
@@ -115,7 +148,7 @@ impl Step {
     /// # Safety
     ///
     /// The step must be released. Until it is released again, it must not move and the
-    /// transfer's buffer must not be dropped.
+    /// transfer's store must not be dropped.
     pub(crate) unsafe fn prepare(
         &mut self,
         qp: &Qp,
@@ -123,7 +156,7 @@ impl Step {
         count: usize,
     ) -> Result {
         let (direction, remote) = (transfer.direction, transfer.remote);
-        let extents = &mut transfer.buffer.extents()[transfer.left.start..][..count];
+        let extents = &mut transfer.store.extents()[transfer.left.start..][..count];
         let bytes = extents.iter().map(|extent| extent.length).sum();
         let (list, entries) = (extents.as_mut_ptr(), count.try_into()?);
         let (context, raw) = (self.context.get(), qp.as_ptr());

@@ -17,6 +17,7 @@ use crate::{
     link::{Queues, RETRY},
     qp::Qp,
     request::Wr,
+    rw::{Store, Transfer},
     slab::{Fifo, Handle},
     Link,
 };
@@ -129,6 +130,8 @@ struct State {
     ledger: Ledger,
     /// Requests that have no room in the queue yet, or whose turn it is not.
     waiting: Fifo<Wr>,
+    /// The memory that their transfers hold.
+    waiting_bytes: u64,
     /// Requests that the device may be working on, oldest first.
     posted: Fifo<Wr>,
     reported: Reported,
@@ -160,6 +163,7 @@ impl Sender {
         let state = State {
             ledger: Ledger::new(depth),
             waiting: Fifo::new(),
+            waiting_bytes: 0,
             posted: Fifo::new(),
             reported: Reported::default(),
             reads: 0,
@@ -216,6 +220,7 @@ impl Sender {
     /// Queues a request, and unless `more` are to follow, posts what waits.
     pub(crate) fn submit(&self, link: &Link<'_>, wr: Handle<Wr>, more: bool) {
         let mut state = self.state.lock();
+        state.waiting_bytes += u64::from(wr.footprint());
         state.waiting.push_back(wr);
         state.counts.peak_waiting = state.counts.peak_waiting.max(state.waiting.len());
         // A long batch does not keep the device idle, or the reserve from coming back.
@@ -260,10 +265,16 @@ impl Sender {
             }
             let transfer = wr.reset();
             emptied.push_back(wr);
-            if let Some(read) = transfer.filter(|t| t.direction == Direction::FromDevice) {
+            if let Some(Transfer {
+                store: Store::Buffer(buffer),
+                direction: Direction::FromDevice,
+                tag,
+                ..
+            }) = transfer
+            {
                 // The handler may need a handle, and these may be the only ones.
                 self.keep(&mut self.state.lock(), &mut emptied);
-                queues.handler.fetched(link, read.tag, read.buffer);
+                queues.handler.fetched(link, tag, buffer);
             }
         }
         state = self.state.lock();
@@ -349,13 +360,14 @@ impl Sender {
 
         while let Some(wr) = state.waiting.front().filter(|wr| wr.is_prepared()) {
             let reads = wr.step.direction() == Some(Direction::FromDevice);
-            if reads
-                && link
-                    .queues()
-                    .read_limit()
-                    .is_some_and(|most| state.reads >= most)
-            {
-                break;
+            match link.queues().read_limit().filter(|_| reads) {
+                Some(0) => {
+                    let connection = link.connection();
+                    connection.fail(format_args!("the peer allows no RDMA Read"));
+                    break;
+                }
+                Some(most) if state.reads >= most => break,
+                _ => {}
             }
             let Some(ticket) = state.ledger.admit(wr.slots(), wr.footprint()) else {
                 break;
@@ -385,6 +397,7 @@ impl Sender {
             unsafe { bindings::trace_post(id, ticket, wr.message_len, wr.step.bytes, signal) };
 
             if let Some(wr) = state.waiting.pop() {
+                state.waiting_bytes -= u64::from(wr.footprint());
                 state.posted.push_back(wr);
             }
         }
@@ -427,6 +440,10 @@ impl Sender {
     /// The number of requests that wait for room.
     pub(crate) fn waiting(&self) -> u32 {
         self.state.lock().waiting.len()
+    }
+
+    pub(crate) fn waiting_bytes(&self) -> u64 {
+        self.state.lock().waiting_bytes
     }
 
     /// How far the queue has got, if the device still owes a completion.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Settings: one value behind a configfs attribute and, if need be, a module parameter.
+//! Settings: one value behind a configfs attribute and, if need be, a module parameter or
+//! a sysctl.
 
 use core::{fmt, ops::RangeInclusive};
 
@@ -72,7 +73,11 @@ impl Setting {
 
     /// Takes a value as an administrator typed it, or says what would be right.
     pub(crate) fn store(&self, input: &[u8]) -> Result {
-        let Some(value) = self.parse(input).filter(|value| self.range.contains(value)) else {
+        self.set(self.parse(input))
+    }
+
+    pub(crate) fn set(&self, value: Option<u64>) -> Result {
+        let Some(value) = value.filter(|value| self.range.contains(value)) else {
             let (low, high) = (self.range.start(), self.range.end());
             pr_err!("{} takes a value from {} to {}\n", self.name, low, high);
             return Err(EINVAL);

@@ -32,6 +32,7 @@ mod link;
 mod listener;
 mod loan;
 mod mr;
+mod pages;
 mod protocol;
 mod qp;
 mod recv;
@@ -41,22 +42,25 @@ mod rw;
 mod send;
 mod setting;
 mod slab;
+pub mod sysctl;
 mod sysfs;
 mod text;
 mod work;
 
-pub use address::{read_address, write_address};
+pub use address::{read_address, write_address, Net};
 pub use buffer::Buffer;
-pub use connection::{Connection, Handler, Received, Terms, Verdict};
+pub use connection::{Connection, Dial, Handler, Received, Terms, Verdict};
 pub use dma::Direction;
 pub use gate::{Gate, Pass};
 pub use kept::{Keeper, Kept};
 pub use link::{Link, Shape};
 pub use listener::{Acceptor, Listener, Offer};
 pub use loan::{Invalidated, Memory, Returned};
+pub use pages::Pages;
 pub use protocol::{Protocol, Registration};
 pub use request::Request;
 pub use setting::Setting;
+pub use work::{sleep, NoIo};
 
 module! {
     type: Module,

@@ -162,10 +162,11 @@ impl<T> Job<T> {
 }
 
 /// Keeps the current task's allocations from starting I/O, which may be waiting for us.
-pub(crate) struct NoIo(c_uint, NotThreadSafe);
+pub struct NoIo(c_uint, NotThreadSafe);
 
 impl NoIo {
-    pub(crate) fn enter() -> Self {
+    /// Starts that, until the result is dropped.
+    pub fn enter() -> Self {
         // SAFETY: It only changes the current task's flags.
         Self(unsafe { bindings::memalloc_noio_save() }, NotThreadSafe)
     }
@@ -179,7 +180,7 @@ impl Drop for NoIo {
 }
 
 /// Sleeps for at least `delay`.
-pub(crate) fn sleep(delay: Msecs) {
+pub fn sleep(delay: Msecs) {
     // SAFETY: It has no precondition but process context.
     unsafe { bindings::msleep(delay) }
 }

@@ -12,7 +12,7 @@ use kernel::{
     sync::{Arc, CondVar, CondVarTimeoutResult, Mutex},
     time::{msecs_to_jiffies, Msecs},
 };
-use verbena_core::{Connection, Gate, Link, Registration, Shape, Terms};
+use verbena_core::{Connection, Dial, Gate, Link, Net, Registration, Shape, Terms};
 use verbena_wire::iser::{
     hello::{Hello, HelloReply},
     message::HEADERS,
@@ -111,7 +111,13 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn connect(protocol: &Registration, peer: SocketAddr) -> Result<Arc<Self>> {
-        Connection::connect(protocol, peer, |connection| {
+        let dial = Dial {
+            net: Net::current()?,
+            peer,
+            reserved_port: false,
+            pause: 0,
+        };
+        Connection::connect(protocol, dial, |connection| {
             let init = pin_init!(Self {
                 connection: connection.clone(),
                 session <- Gate::new(c"Endpoint::session", static_lock_class!()),
@@ -136,6 +142,8 @@ impl Endpoint {
                     receive_size: TEXT_SIZE,
                     payload_offset: 0,
                     transfers: 0,
+                    atomic: true,
+                    send_sges: 16,
                     handshake_timeout: LOGIN_LIMIT,
                 },
                 private_data,

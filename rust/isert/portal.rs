@@ -127,6 +127,8 @@ impl Acceptor for Door {
                 receive_size: RECEIVE_SIZE,
                 payload_offset: HEADERS,
                 transfers: TRANSFERS * SG_TABLESIZE.get_u32().div_ceil(256),
+                atomic: false,
+                send_sges: 16,
                 handshake_timeout: LOGIN_TIMEOUT.get_u32() * 1000,
             },
             private_data,

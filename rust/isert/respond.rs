@@ -65,7 +65,8 @@ impl Session {
                     .fail(format_args!("a read that names no buffer to write to"));
                 return Err(EPROTO);
             };
-            request.write(buffer, to);
+            let all = 0..buffer.size();
+            request.write(buffer, all, to);
         }
         match (kind, buffers.key()) {
             (Kind::Data | Kind::Status, Some(key)) if self.peer.invalidate => {

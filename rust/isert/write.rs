@@ -137,12 +137,8 @@ impl Session {
             return connection.fail(format_args!("no memory for an RDMA Read"));
         };
         write.park();
-        request.fetch(
-            buffer,
-            received,
-            self.peer.solicited(advertised, received),
-            tag,
-        );
+        let rest = received..buffer.size();
+        request.fetch(buffer, rest, self.peer.solicited(advertised, received), tag);
     }
 
     pub(crate) fn fetched(&self, tag: u32, buffer: Buffer) {

@@ -4,9 +4,12 @@
 //!
 //! Each event of the connection manager names the next step, and the supervisor takes it.
 
-use core::net::SocketAddr;
+use core::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    ops::Range,
+};
 
-use kernel::{prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc, time::Msecs};
 
 use super::{Connection, Parts, State};
 use crate::{
@@ -20,6 +23,39 @@ use crate::{
 /// also ends that one, so once is usually enough.
 const STALE_RETRIES: u32 = 4;
 
+/// The ports that only root can bind, less those that sunrpc leaves to well-known services.
+const RESERVED_PORTS: Range<u16> = 665..1024;
+
+/// Where to connect to, and how. The route picks the source address.
+pub struct Dial {
+    /// The namespace to connect from.
+    pub net: Net,
+    /// The peer's address.
+    pub peer: SocketAddr,
+    /// Whether to connect from a port below 1024.
+    pub reserved_port: bool,
+    /// How long to wait first.
+    pub pause: Msecs,
+}
+
+impl Dial {
+    /// Starts at random: the peer may still remember the last connection's port.
+    fn bind_reserved_port(&self, id: &CmId) -> Result {
+        let any: IpAddr = match self.peer {
+            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let count = RESERVED_PORTS.len();
+        // SAFETY: It has no preconditions.
+        let first = unsafe { bindings::get_random_u32() } as usize % count;
+        let ports = RESERVED_PORTS.cycle().skip(first).take(count);
+        ports
+            .map(|port| id.bind((any, port).into()))
+            .find(|result| ![Err(EADDRINUSE), Err(EADDRNOTAVAIL)].contains(result))
+            .unwrap_or(Err(EADDRINUSE))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Step {
     Address,
@@ -29,25 +65,25 @@ pub(super) enum Step {
 }
 
 impl Connection {
-    /// Starts connecting to `peer` from the caller's network namespace. The route picks the
-    /// source address.
+    /// Starts connecting.
     ///
     /// `terms` makes the transport's side, which is returned. A failure, now or later, is
     /// recorded with its stage.
     pub fn connect<T>(
         protocol: &Registration,
-        peer: SocketAddr,
+        dial: Dial,
         terms: impl FnOnce(&Arc<Self>) -> Result<(T, Terms)>,
     ) -> Result<T> {
         let _no_io = work::NoIo::enter();
-        let this = Self::new(protocol.member(), peer, None)?;
+        let this = Self::new(protocol.member(), dial.peer, None)?;
         this.begin_stage("address");
 
         let mut parts = this.parts.lock();
         let result = terms(&this).and_then(|(transport, terms)| {
             Self::adopt(&this, &mut parts, terms)?;
-            parts.net = Some(Net::current()?);
-            this.take_step(&mut parts, Step::Address)?;
+            parts.timers.pause(dial.pause);
+            parts.dial = Some(dial);
+            this.status.lock().step = Some(Step::Address);
             Ok(transport)
         });
         drop(parts);
@@ -72,9 +108,13 @@ impl Connection {
                 parts.id = None;
                 parts.unopened = None;
                 self.begin_stage("address");
+                let dial = parts.dial.as_ref().ok_or(EINVAL)?;
                 // SAFETY: By the invariant. Only the supervisor drops the id.
-                let id = unsafe { CmId::new(parts.net.as_ref().ok_or(EINVAL)?, self) }?;
-                parts.id.insert(id).resolve_address(self.peer)
+                let id = parts.id.insert(unsafe { CmId::new(&dial.net, self) }?);
+                if dial.reserved_port {
+                    dial.bind_reserved_port(id)?;
+                }
+                id.resolve_address(self.peer)
             }
             Step::Route => {
                 self.settle(parts)?;
@@ -93,6 +133,9 @@ impl Connection {
                 parts.joined = true;
                 self.open(parts);
                 self.advance(State::Negotiating, self.member.handshake);
+                let answer = self.status.lock().answer;
+                let link = self.link().ok_or(ENOTCONN)?;
+                link.queues().handler.connected(&link, &answer);
                 Ok(())
             }
         }
@@ -108,7 +151,11 @@ impl Connection {
         let step = match (event.kind(), event.status()) {
             (bindings::RDMA_CM_EVENT_ADDR_RESOLVED, _) => Ok(Step::Route),
             (bindings::RDMA_CM_EVENT_ROUTE_RESOLVED, _) => Ok(Step::Connect),
-            (bindings::RDMA_CM_EVENT_ESTABLISHED, _) => Ok(Step::Open),
+            (bindings::RDMA_CM_EVENT_ESTABLISHED, _) => {
+                let answer = status.answer.iter_mut().zip(event.private_data());
+                answer.for_each(|(to, from)| *to = *from);
+                Ok(Step::Open)
+            }
             (bindings::RDMA_CM_EVENT_REJECTED, STALE) if may_retry => {
                 status.stale_retries += 1;
                 Ok(Step::Address)
@@ -135,7 +182,7 @@ impl Connection {
 
     /// Puts an errno from any of the steps into words.
     fn unreachable(&self, error: Error) {
-        const CAUSES: [(Error, &str); 7] = [
+        const CAUSES: [(Error, &str); 8] = [
             (ENODEV, "no RDMA device for that address"),
             (EADDRNOTAVAIL, "no RDMA device for that address"),
             (ENETUNREACH, "no route to that address"),
@@ -143,7 +190,9 @@ impl Connection {
             (ETIMEDOUT, "the peer does not answer"),
             (ECONNREFUSED, "nobody is listening"),
             (ECONNRESET, "the peer rejected us"),
+            (EADDRINUSE, "no reserved port is free"),
         ];
+        self.status.lock().error.get_or_insert(error);
         match CAUSES.iter().find(|(known, _)| *known == error) {
             Some((_, cause)) => self.abort(format_args!("{cause}")),
             None => self.setup_failed(error),

@@ -116,6 +116,7 @@ impl Connection {
             send: shape.send_depth,
             receive: shape.receive_depth,
             transfers: shape.transfers,
+            sges: shape.send_sges,
         };
 
         let account = Account::new(device.cache.clone())?;

@@ -18,6 +18,9 @@ use crate::{
 /// otherwise keep a send waiting for ever.
 const STALL: Msecs = 60_000;
 
+/// How long a probe may take. Soft-RoCE would send it again for ever.
+const PROBE: Msecs = 15_000;
+
 /// How often the queues' progress is looked at.
 const TICK: Msecs = 10_000;
 
@@ -53,13 +56,17 @@ impl Timeout {
 struct Stall(Option<(u64, Timeout)>);
 
 impl Stall {
-    /// Notes where the queue stands, unless it has nothing to do. Returns whether it is stuck.
-    fn observe(&mut self, place: Option<u64>) -> bool {
+    /// Notes where the queue stands, unless it has nothing to do. If it is stuck, returns the
+    /// seconds that it was given when it got there: `limit` at that time.
+    fn observe(&mut self, place: Option<u64>, limit: Msecs) -> Option<u32> {
         match self.0 {
-            Some((before, timeout)) if place == Some(before) => timeout.remaining().is_none(),
+            Some((before, timeout)) if place == Some(before) => timeout
+                .remaining()
+                .is_none()
+                .then_some(timeout.length / 1000),
             _ => {
-                self.0 = place.map(|place| (place, Timeout::new(STALL)));
-                false
+                self.0 = place.map(|place| (place, Timeout::new(limit)));
+                None
             }
         }
     }
@@ -67,7 +74,10 @@ impl Stall {
 
 #[derive(Default)]
 pub(super) struct Timers {
+    pause: Option<Timeout>,
     handshake: Option<Timeout>,
+    /// How many messages had arrived at the last tick.
+    heard: u64,
     sends: Stall,
     receives: Stall,
     linger: Option<Timeout>,
@@ -77,6 +87,14 @@ impl Timers {
     pub(super) fn set_handshake(&mut self, length: Msecs) {
         self.handshake = Some(Timeout::new(length));
     }
+
+    /// Puts off connecting, and with it the end of the handshake.
+    pub(super) fn pause(&mut self, length: Msecs) {
+        self.pause = Some(Timeout::new(length));
+        if let Some(handshake) = &mut self.handshake {
+            handshake.length = handshake.length.saturating_add(length);
+        }
+    }
 }
 
 impl Connection {
@@ -85,6 +103,10 @@ impl Connection {
         let mut parts = this.parts.lock();
         let mut status = this.status.lock();
         let (state, broken) = (status.state, status.broken);
+        let pause = parts.timers.pause.and_then(|pause| pause.remaining());
+        if let (State::Connecting, Some(left)) = (state, pause) {
+            return Next::After(left);
+        }
         let unconfirmed = core::mem::take(&mut status.unconfirmed);
         let step = status.step.take().filter(|_| state == State::Connecting);
         drop(status);
@@ -133,18 +155,22 @@ impl Connection {
         )
     }
 
-    fn watch_queues(&self, timers: &mut Timers, sends: Option<u64>) -> Next {
-        let held = self
-            .link()
-            .map(|link| link.queues().receiver.held.load(Relaxed));
-        let seconds = STALL / 1000;
-        if timers.sends.observe(sends) {
+    fn watch_queues(&self, timers: &mut Timers, mut sends: Option<u64>) -> Next {
+        let Some(link) = self.link() else {
+            return Next::After(TICK);
+        };
+        let (queues, mut limit) = (link.queues(), STALL);
+        let heard = queues.receiver.messages.load(Relaxed);
+        let silent = core::mem::replace(&mut timers.heard, heard) == heard;
+        if silent && sends.is_none() && queues.handler.awaits_peer() {
+            link.probe();
+            (sends, limit) = (queues.sender.progress(), PROBE);
+        }
+        if let Some(seconds) = timers.sends.observe(sends, limit) {
             self.abort(format_args!("the peer took nothing for {seconds} s"));
         }
-        if timers
-            .receives
-            .observe(held.filter(|&message| message != 0))
-        {
+        let held = Some(queues.receiver.held.load(Relaxed)).filter(|&message| message != 0);
+        if let Some(seconds) = timers.receives.observe(held, STALL) {
             self.abort(format_args!(
                 "a message waited {seconds} s for earlier ones to finish"
             ));

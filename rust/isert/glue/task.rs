@@ -224,8 +224,14 @@ impl Command<'_> {
         // SAFETY: The command is ours, and has its device since it has not failed. The slot,
         // which does not move, keeps the data and the list as it keeps a buffer.
         unsafe {
-            let block = (*(*se_cmd).se_dev).dev_attrib.hw_block_size as usize;
-            if data.as_ptr().addr().checked_rem(block) != Some(0)
+            let device = (*se_cmd).se_dev;
+            let (own, shown) = (
+                (*device).dev_attrib.hw_block_size,
+                (*device).dev_attrib.block_size,
+            );
+            // pscsi takes no entry that crosses into another page.
+            if data.as_ptr().addr().checked_rem(own.max(shown) as usize) != Some(0)
+                || u32::from((*device).transport_flags) & bindings::TRANSPORT_FLAG_PASSTHROUGH != 0
                 || (*se_cmd).se_cmd_flags & bindings::SCF_COMPARE_AND_WRITE != 0
             {
                 return false;

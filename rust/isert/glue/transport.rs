@@ -17,7 +17,7 @@ use kernel::{
     sync::{global_lock, Arc},
     types::Opaque,
 };
-use verbena_core::{read_address, write_address, Listener, Registration};
+use verbena_core::{read_address, write_address, Listener, Net, Registration};
 
 use super::{
     lio::Lio,
@@ -106,7 +106,12 @@ unsafe extern "C" fn setup_np(
         let portal = Portal::new()?;
         let door = Arc::new(Door(portal.clone()), GFP_KERNEL)?;
         let binding = Binding {
-            listener: Listener::new(PROTOCOL.lock().as_ref().ok_or(ENODEV)?, parsed, door)?,
+            listener: Listener::new(
+                PROTOCOL.lock().as_ref().ok_or(ENODEV)?,
+                Net::current()?,
+                parsed,
+                door,
+            )?,
             portal,
             current: None,
         };
