@@ -13,6 +13,10 @@ transport-$(CONFIG_VERBENA_ISER) += iser
 obj-$(CONFIG_VERBENA_ISER) += ib_iser.o
 ib_iser-y := rust/iser/iser.o rust/bindings/iser.o
 
+transport-$(CONFIG_VERBENA_RPCRDMA) += rpcrdma
+obj-$(CONFIG_VERBENA_RPCRDMA) += rpcrdma.o
+rpcrdma-y := rust/rpcrdma/rpcrdma.o rust/bindings/rpcrdma.o
+
 ccflags-y := -I$(src)/include -I$(obj)/rust/bindings
 
 wire := $(obj)/rust/wire/verbena_wire.o

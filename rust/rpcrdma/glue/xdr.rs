@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An RPC message in sunrpc's three parts: a head, pages of bulk data, and a tail.
+
+use core::{marker::PhantomData, ops::Range};
+
+use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
+use verbena_core::{Buffer, Pages};
+
+use crate::bindings;
+
+/// A message, or the room for one. Offsets run through all three parts.
+///
+/// # Invariants
+///
+/// `raw` is valid, and nobody else changes it or the bytes that it describes. Its pages count
+/// their references, and with `paged`, so do those of its head and its tail.
+pub(crate) struct Xdr<'a> {
+    raw: *mut bindings::xdr_buf,
+    paged: bool,
+    _owner: PhantomData<&'a mut bindings::xdr_buf>,
+}
+
+impl Xdr<'_> {
+    /// # Safety
+    ///
+    /// The invariants must hold for as long as the result is used.
+    pub(super) unsafe fn new(raw: *mut bindings::xdr_buf, paged: bool) -> Self {
+        Self {
+            raw,
+            paged,
+            _owner: PhantomData,
+        }
+    }
+
+    fn buf(&self) -> &bindings::xdr_buf {
+        // SAFETY: By the invariant.
+        unsafe { &*self.raw }
+    }
+
+    /// The length of a message that has been encoded.
+    pub(crate) fn len(&self) -> u32 {
+        self.buf().len
+    }
+
+    /// Where its pages are.
+    pub(crate) fn bulk(&self) -> Range<u32> {
+        let start = self.buf().head[0].iov_len as u32;
+        start..start + self.buf().page_len
+    }
+
+    /// The length of its parts together.
+    pub(crate) fn capacity(&self) -> u32 {
+        self.bulk().end + self.buf().tail[0].iov_len as u32
+    }
+
+    /// How much of it is file data, which RFC 8267 lets go by a chunk of its own.
+    pub(crate) fn placeable(&self) -> u32 {
+        match self.buf().flags & (bindings::XDRBUF_READ | bindings::XDRBUF_WRITE) {
+            0 => 0,
+            _ => self.buf().page_len,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `to` must have room for `len` bytes.
+    unsafe fn read_raw(&self, offset: u32, to: *mut u8, len: usize) -> Result {
+        // SAFETY: By the invariant and the caller's promise. The call checks the range.
+        let result = unsafe {
+            bindings::read_bytes_from_xdr_buf(self.raw, offset, to.cast(), len.try_into()?)
+        };
+        to_result(result).map_err(|_| ERANGE)
+    }
+
+    /// # Safety
+    ///
+    /// `from` must have `len` bytes.
+    unsafe fn write_raw(&mut self, offset: u32, from: *const u8, len: usize) -> Result {
+        let from = from.cast_mut().cast();
+        // SAFETY: As in `read_raw`. The call only reads from the pointer.
+        let result =
+            unsafe { bindings::write_bytes_to_xdr_buf(self.raw, offset, from, len.try_into()?) };
+        to_result(result).map_err(|_| ERANGE)
+    }
+
+    /// Fills `room` from `offset` on.
+    pub(crate) fn read(&self, offset: u32, room: &mut [u8]) -> Result {
+        // SAFETY: It is a slice.
+        unsafe { self.read_raw(offset, room.as_mut_ptr(), room.len()) }
+    }
+
+    /// Fills `room` with `parts`, which must be just as long.
+    pub(crate) fn gather(
+        &self,
+        parts: impl IntoIterator<Item = Range<u32>>,
+        mut room: &mut [u8],
+    ) -> Result {
+        for part in parts.into_iter().filter(|part| !part.is_empty()) {
+            let (here, rest) = room.split_at_mut_checked(part.len()).ok_or(ERANGE)?;
+            self.read(part.start, here)?;
+            room = rest;
+        }
+        room.is_empty().then_some(()).ok_or(ERANGE)
+    }
+
+    /// The same for a buffer.
+    pub(crate) fn gather_into(
+        &self,
+        parts: impl IntoIterator<Item = Range<u32>>,
+        buffer: &mut Buffer,
+    ) -> Result {
+        let mut filled = 0_u32;
+        for part in parts {
+            let (mut offset, start) = (part.start, filled);
+            filled = filled.saturating_add(part.len() as u32);
+            for (to, len) in buffer.spans(start..filled) {
+                // SAFETY: The span is the buffer's.
+                unsafe { self.read_raw(offset, to, len) }?;
+                offset += len as u32;
+            }
+        }
+        (filled == buffer.size()).then_some(()).ok_or(ERANGE)
+    }
+
+    /// Copies in as much of `bytes` at `offset` as fits, and returns where that ends.
+    pub(crate) fn write(&mut self, offset: u32, bytes: &[u8]) -> Result<u32> {
+        let room = self.capacity().checked_sub(offset).ok_or(ERANGE)?;
+        let len = bytes.len().min(room as usize);
+        // SAFETY: The slice is no shorter.
+        unsafe { self.write_raw(offset, bytes.as_ptr(), len) }?;
+        Ok(offset + len as u32)
+    }
+
+    /// Copies in the first `len` bytes of `buffer`, and returns how many that has.
+    pub(crate) fn write_from(&mut self, buffer: &mut Buffer, len: u32) -> Result<u32> {
+        buffer.spans(0..len).try_fold(0, |offset, (from, len)| {
+            // SAFETY: The span is the buffer's.
+            unsafe { self.write_raw(offset, from, len) }.map(|()| offset + len as u32)
+        })
+    }
+
+    /// Moves the border between an empty head and tail, so that the pages are at `position`.
+    pub(crate) fn move_bulk(&mut self, position: usize) -> Result {
+        // SAFETY: By the invariant.
+        let bindings::xdr_buf {
+            head: [head],
+            tail: [tail],
+            ..
+        } = unsafe { &mut *self.raw };
+        if tail.iov_base != head.iov_base.wrapping_byte_add(head.iov_len) {
+            return Err(ERANGE);
+        }
+        let room = head.iov_len + tail.iov_len;
+        tail.iov_len = room.checked_sub(position).ok_or(ERANGE)?;
+        tail.iov_base = head.iov_base.wrapping_byte_add(position);
+        head.iov_len = position;
+        Ok(())
+    }
+
+    /// References to the memory of `range`. In a client's message that must be bulk data.
+    pub(crate) fn share(&self, range: Range<u32>) -> Result<Pages> {
+        let len = range.len() as u32;
+        // SAFETY: Zero is valid for it, and the call describes a checked range of ours in it.
+        let part = unsafe {
+            let mut part: bindings::xdr_buf = core::mem::zeroed();
+            to_result(bindings::xdr_buf_subsegment(
+                self.raw,
+                &mut part,
+                range.start,
+                len,
+            ))
+            .map_err(|_| ERANGE)?;
+            part
+        };
+        let mut pages = Pages::new(Pages::pieces(len) + 2)?;
+
+        self.share_kvec(&mut pages, &part.head[0])?;
+        let (mut offset, mut left, mut next) = (part.page_base, part.page_len, part.pages);
+        while left > 0 {
+            let len = left.min(PAGE_SIZE as u32 - offset);
+            // SAFETY: The array covers `page_len`, and the piece is within one of its pages.
+            unsafe {
+                pages.add(next.read().cast(), offset, len)?;
+                next = next.add(1);
+            }
+            (offset, left) = (0, left - len);
+        }
+        self.share_kvec(&mut pages, &part.tail[0])?;
+        Ok(pages)
+    }
+
+    fn share_kvec(&self, pages: &mut Pages, kvec: &bindings::kvec) -> Result {
+        let offset = kvec.iov_base.addr() % PAGE_SIZE;
+        if kvec.iov_len == 0 {
+            return Ok(());
+        } else if !self.paged || offset + kvec.iov_len > PAGE_SIZE {
+            return Err(ERANGE);
+        }
+        // SAFETY: By the invariant, and the bytes are within one page.
+        unsafe {
+            let page = bindings::virt_to_page(kvec.iov_base);
+            pages.add(page.cast(), offset as u32, kvec.iov_len as u32)
+        }
+    }
+}
