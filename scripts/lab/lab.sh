@@ -18,6 +18,7 @@
 #	host/module.sh	use_module, select_module, assert_module, unload_module, pairings
 #	host/rdma.sh	rdma_add, rdma_remove
 #	host/iser.sh	iser_setup, iser_target_add, iser_login, iser_logout, iser_teardown
+#	host/nfs.sh	nfs_setup, nfs_serve, nfs_mount, nfs_teardown
 
 # shellcheck source=scripts/lab/common.sh
 . /src/scripts/lab/common.sh
@@ -39,3 +40,5 @@
 . /src/scripts/lab/host/rdma.sh
 # shellcheck source=scripts/lab/host/iser.sh
 . /src/scripts/lab/host/iser.sh
+# shellcheck source=scripts/lab/host/nfs.sh
+. /src/scripts/lab/host/nfs.sh

@@ -115,10 +115,10 @@ class Witness:
         equal(failure, Failure(self.protocol, peer or failure.peer, stage, cause))
 
         line = "verbena_core: {} {}: {}: {}".format(*failure)
-        assert line in self.log.since(self.mark) or self._log_is_full(), line
+        assert line in self.log.since(self.mark) or self.log_is_full(), line
         return failure
 
-    def _log_is_full(self):
+    def log_is_full(self):
         start = self.log.lines[self.mark][0] - LOG_INTERVAL_US
         ours = [at for at, text in self.log.lines if text.startswith("verbena_core: ")]
         return sum(at > start for at in ours) >= LOG_BURST

@@ -49,7 +49,7 @@ installed() {
 }
 
 all_modules() {
-	assert_eq "$(installed $KERNEL)" "updates/ib_iser updates/ib_isert updates/verbena_core" \
+	assert_eq "$(installed $KERNEL)" "updates/ib_iser updates/ib_isert updates/rpcrdma updates/verbena_core" \
 		"the list of modules"
 }
 
@@ -57,7 +57,7 @@ missing_dependency() {
 	local modules
 
 	modules=$(installed "$(kernel_with /^CONFIG_ISCSI_TARGET=/d)" 2> >(tee "$work/log" >&2))
-	assert_eq "$modules" "updates/ib_iser updates/verbena_core" "the list of modules"
+	assert_eq "$modules" "updates/ib_iser updates/rpcrdma updates/verbena_core" "the list of modules"
 	assert_match "$(<"$work/log")" "leaving out ib_isert, which needs CONFIG_ISCSI_TARGET" "the output"
 }
 

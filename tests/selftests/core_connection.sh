@@ -140,7 +140,7 @@ tracepoints() {
 }
 
 paired_case both identity identity
-paired_case target counters target_counters
-paired_case initiator initiator_counters initiator_counters
-paired_case target tracepoints tracepoints
+paired_case server counters target_counters
+paired_case client initiator_counters initiator_counters
+paired_case server tracepoints tracepoints
 run_cases "$@"

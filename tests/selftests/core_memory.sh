@@ -123,10 +123,10 @@ connection_limit() {
 	call client round_trip "$disk"
 }
 
-paired_case target cache_hits hits
-paired_case target cache_shrinker shrinker
-paired_case target cache_limit limit
-paired_case target cache_watermark watermark
-paired_case target receive_pool_limit pool_limit
-paired_case target max_connections connection_limit
+paired_case server cache_hits hits
+paired_case server cache_shrinker shrinker
+paired_case server cache_limit limit
+paired_case server cache_watermark watermark
+paired_case server receive_pool_limit pool_limit
+paired_case server max_connections connection_limit
 run_cases "$@"

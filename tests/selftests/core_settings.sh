@@ -93,6 +93,8 @@ documented() {
 	ISER_IQN=$ISER_IQN-none login_status iser
 	wait_until has_failure server "login rejected"
 
+	use_module server rpcrdma ours
+	defer unload_module server rpcrdma
 	present=$({ call server attributes && call client attributes; } | sort -u)
 	described=$(grep -rh '^What:' /src/Documentation/ABI | awk '{ print $2 }' |
 		grep -E '^/sys/kernel/(verbena/.*/<id>|config/verbena/[^/]+)/[^/]+$' | sort -u)
@@ -100,10 +102,10 @@ documented() {
 	assert_eq "$(comm -13 <(echo "$present") <(echo "$described"))" "" "the list of missing attributes"
 }
 
-paired_case target good_values good_values
-paired_case target bad_values bad_values
-paired_case target sg_tablesize one_value server sg_tablesize 256 512 1024
-paired_case initiator max_sectors one_value client max_sectors 256 512 2048
-paired_case target debug_level debug_level
+paired_case server good_values good_values
+paired_case server bad_values bad_values
+paired_case server sg_tablesize one_value server sg_tablesize 256 512 1024
+paired_case client max_sectors one_value client max_sectors 256 512 2048
+paired_case server debug_level debug_level
 paired_case both documented documented
 run_cases "$@"

@@ -73,8 +73,8 @@ mutual_verdicts() {
 	verdict "both secrets" $ACCEPTED "" "${MUTUAL[@]}"
 }
 
-paired_case target acls acls
+paired_case server acls acls
 # The C target usually disconnects before its refusal has left, whoever the initiator is.
 paired_case served chap chap
-paired_case initiator mutual_chap mutual_chap
+paired_case client mutual_chap mutual_chap
 run_cases "$@"

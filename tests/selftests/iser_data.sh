@@ -16,7 +16,15 @@ ext4() {
 	assert_undisturbed
 }
 
+# Immediate data stays in its receive buffer, where pscsi could not take it from.
+passthrough() {
+	iser_target_add --size 8 --backing pscsi
+	call client round_trip "$(quiet_login)" 4K 4
+	assert_undisturbed
+}
+
 paired_case either file every_size /tmp/disks/a
-paired_case target block every_size /dev/ram0
+paired_case server block every_size /dev/ram0
+[[ ${LAB_KERNEL:-} == debug ]] || paired_case server pscsi passthrough
 paired_case either ext4 ext4
 run_cases "$@"

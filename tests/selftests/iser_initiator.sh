@@ -82,10 +82,10 @@ source_address() {
 }
 
 paired_case both same_interface same_interface
-paired_case initiator pi_enable pi_enable
-paired_case initiator always_register always_register
-paired_case initiator no_adapter unreachable "$SERVER_IP_B:3260" address "no RDMA device for that address"
-paired_case initiator no_route unreachable 203.0.113.1:3260 address "no route to that address"
-paired_case initiator no_listener unreachable "$SERVER_IP:3261" connect "nobody is listening"
-paired_case initiator source_address source_address
+paired_case client pi_enable pi_enable
+paired_case client always_register always_register
+paired_case client no_adapter unreachable "$SERVER_IP_B:3260" address "no RDMA device for that address"
+paired_case client no_route unreachable 203.0.113.1:3260 address "no route to that address"
+paired_case client no_listener unreachable "$SERVER_IP:3261" connect "nobody is listening"
+paired_case client source_address source_address
 run_cases "$@"

@@ -18,9 +18,11 @@ SLOW+='(Simple|BeyondEol|Async|Mis[a-zA-Z]*|Unmap|UnmapUntilEnd|Check)$|^Reserve
 
 # conforms target|initiator GREP-OPTION...
 conforms() {
-	local wanted device passed
+	local wanted device passed unwanted='^#'
 
-	mapfile -t wanted < <(grep -v '^#' "$CU_LISTS-$1.txt" | grep -E "${@:2}")
+	# LIO's own EXTENDED COPY has a work item on its stack, which the debug kernel warns of.
+	[[ $LAB_KERNEL != debug ]] || unwanted+='|^ExtendedCopy\.'
+	mapfile -t wanted < <(grep -vE "$unwanted" "$CU_LISTS-$1.txt" | grep -E "${@:2}")
 	assert_ge ${#wanted[@]} 1 "the number of tests"
 	device=$(cu_device "$1")
 	passed=$(cu_passes "$device" "${wanted[@]}")
@@ -29,8 +31,10 @@ conforms() {
 	note "${#wanted[@]} tests of iscsi-test-cu passed"
 }
 
-for end in target initiator; do
-	paired_case $end $end conforms $end -v "$SLOW"
-	[[ -z ${VERBENA_SLOW:-} ]] || paired_case $end "${end}_slow" conforms $end "$SLOW"
-done
+paired_case server target conforms target -v "$SLOW"
+paired_case client initiator conforms initiator -v "$SLOW"
+if [[ -n ${VERBENA_SLOW:-} ]]; then
+	paired_case server target_slow conforms target "$SLOW"
+	paired_case client initiator_slow conforms initiator "$SLOW"
+fi
 run_cases "$@"

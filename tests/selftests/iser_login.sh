@@ -79,7 +79,7 @@ many_sessions() {
 
 paired_case either discovery discovery
 paired_case either ipv6 reachable "$SERVER_IP6" "$SERVER_IP6"
-paired_case target any_ipv4 reachable 0.0.0.0 "$SERVER_IP"
-paired_case target any_ipv6 reachable :: "$SERVER_IP6"
+paired_case server any_ipv4 reachable 0.0.0.0 "$SERVER_IP"
+paired_case server any_ipv6 reachable :: "$SERVER_IP6"
 paired_case both many_sessions many_sessions
 run_cases "$@"

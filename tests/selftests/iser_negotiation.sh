@@ -62,5 +62,5 @@ page_segments() {
 paired_case either unsolicited with_offers unsolicited
 # The C target agrees to both of these sizes, and can receive neither.
 paired_case served segments with_offers segments
-paired_case initiator page_segments with_offers page_segments
+paired_case client page_segments with_offers page_segments
 run_cases "$@"

@@ -23,7 +23,7 @@ starved() {
 }
 
 if [[ ${LAB_KERNEL:-} == debug ]]; then
-	paired_case target target starved server
-	paired_case initiator initiator starved client
+	paired_case server target starved server
+	paired_case client initiator starved client
 fi
 run_cases "$@"

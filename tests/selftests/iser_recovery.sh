@@ -58,7 +58,7 @@ delay_disk() {
 }
 
 has_aborted() {
-	(($(on client iscsiadm -m session --stats | awk '$1 == "eh_abort_cnt:" { print $2 }') > 0))
+	[[ $(kernel_log server) == *"ABORT_TASK: Found referenced"* ]]
 }
 
 abort() {
@@ -194,13 +194,13 @@ multipath() {
 	each_guest rdma_remove rxe1
 }
 
-paired_case initiator pings pings
+paired_case client pings pings
 paired_case either lun_reset lun_reset
-paired_case initiator target_returns target_returns
-paired_case initiator adapter_returns adapter_returns
+paired_case client target_returns target_returns
+paired_case client adapter_returns adapter_returns
 paired_case both link_down link_down
-paired_case initiator stale_connection stale_connection
-paired_case initiator multipath multipath
+paired_case client stale_connection stale_connection
+paired_case client multipath multipath
 needs_debug_kernel
 paired_case either abort abort
 run_cases "$@"

@@ -29,5 +29,5 @@ if [[ ${LAB_KERNEL:-} == debug ]]; then
 fi
 
 boot_options --append ib_core.force_mr=1
-paired_case target force_mr forced
+paired_case server force_mr forced
 run_cases "$@"

@@ -56,5 +56,5 @@ largest_from_libiscsi() {
 
 paired_case either scattered scattered
 paired_case either 8MiB_request largest_from_kernel
-paired_case target 8MiB_command largest_from_libiscsi
+paired_case server 8MiB_command largest_from_libiscsi
 run_cases "$@"

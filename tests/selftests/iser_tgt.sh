@@ -40,5 +40,5 @@ serve() {
 }
 
 # The server's module plays no part.
-paired_case initiator fio_and_ext4 serve
+paired_case client fio_and_ext4 serve
 run_cases "$@"

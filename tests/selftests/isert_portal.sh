@@ -79,9 +79,9 @@ deleted_under_load() {
 	unload_module server ib_isert
 }
 
-paired_case target before_adapter before_adapter "$SERVER_IP"
-paired_case target wildcard_before_adapter before_adapter 0.0.0.0
-paired_case target before_address before_address 192.0.2.77 24
-paired_case target adapter_returns adapter_returns
-paired_case target deleted_under_load deleted_under_load
+paired_case server before_adapter before_adapter "$SERVER_IP"
+paired_case server wildcard_before_adapter before_adapter 0.0.0.0
+paired_case server before_address before_address 192.0.2.77 24
+paired_case server adapter_returns adapter_returns
+paired_case server deleted_under_load deleted_under_load
 run_cases "$@"

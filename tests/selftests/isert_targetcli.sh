@@ -68,6 +68,6 @@ protection() {
 	assert_undisturbed
 }
 
-paired_case target life_cycle life_cycle
-paired_case target t10_pi protection
+paired_case server life_cycle life_cycle
+paired_case server t10_pi protection
 run_cases "$@"

@@ -10,13 +10,23 @@ LIO=/sys/kernel/config/target
 #
 # Prints the new backstore's directory.
 lio_backstore_add() {
-	local name=$1 mib=$2 backing=$3 store control
+	local name=$1 mib=$2 backing=$3 store control disk
 
 	case $backing in
 	/dev/ram*) modprobe brd rd_nr=4 rd_size=$((mib * 1024)) ;;
 	esac
 	if [[ $backing == ramdisk ]]; then
 		store=$LIO/core/rd_mcp_0/$name control=rd_pages=$((mib * 256))
+	elif [[ $backing == pscsi ]]; then
+		modprobe -a target_core_pscsi sd_mod
+		modprobe scsi_debug "dev_size_mb=$mib" delay=0
+		disk=$(retry 60 compgen -G '/sys/bus/pseudo/devices/adapter0/host*/target*/*/block/*')
+		[[ $disk =~ /host([0-9]+)/ ]]
+		store=$LIO/core/pscsi_0/$name
+		control=scsi_host_id=${BASH_REMATCH[1]},scsi_channel_id=0,scsi_target_id=0,scsi_lun_id=0
+		retry 60 test -b "/dev/${disk##*/}"
+		mkdir -p "$store"
+		put "$store/udev_path" "/dev/${disk##*/}"
 	elif [[ -b $backing ]]; then
 		modprobe target_core_iblock
 		store=$LIO/core/iblock_0/$name control=udev_path=$backing
@@ -30,7 +40,7 @@ lio_backstore_add() {
 	put "$store/control" "$control"
 	put "$store/enable" 1
 	# Multipath tells disks apart by serial number.
-	put "$store/wwn/vpd_unit_serial" "$(</proc/sys/kernel/random/uuid)"
+	[[ $backing == pscsi ]] || put "$store/wwn/vpd_unit_serial" "$(</proc/sys/kernel/random/uuid)"
 	echo "$store"
 }
 

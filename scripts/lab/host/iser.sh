@@ -15,7 +15,8 @@
 #	--size MIB	default: 256
 #	--backing PATH	A file in the server (made if missing; /tmp is RAM) or a block
 #			device (/dev/ram0 is set up on demand). The default is LIO's
-#			own RAM disk, which only initiators can read.
+#			own RAM disk, which only initiators can read. "pscsi" passes
+#			commands through to a scsi_debug disk.
 #	--portal PORTAL	can be repeated; "none" for no portal
 # iser_portal_add PORTAL
 #	With a siw device present, a portal takes no TCP logins.

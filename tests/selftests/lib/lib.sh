@@ -21,7 +21,7 @@
 #
 # Each file below documents its functions at its top:
 #
-#	/src/scripts/lab/lab.sh	guests, on, call, modules, iSER
+#	/src/scripts/lab/lab.sh	guests, on, call, modules, iSER, NFS
 #	ktap.sh			test_case, debug_case, boot_options, setup, defer, note
 #	assert.sh		fail, assert_*, wait_until
 #	health.sh		what is checked in the kernels after each case

@@ -45,6 +45,7 @@ peer_unload() {
 	assert_module "$PEER_GUEST" "$1" ours
 	assert_eq "$(on "$PEER_GUEST" ls /sys/kernel/verbena/connections)" "" "the list of connections"
 	iser_teardown
+	nfs_teardown
 	unload_module "$PEER_GUEST" "$1"
 	on "$PEER_GUEST" test ! -e /sys/module/verbena_core
 }
