@@ -3,6 +3,8 @@
 #
 # The benchmark as a library, for "run" and the demo. It includes the lab's.
 #
+# bench_protocol iser|nfs
+#	Chooses what to measure. It comes first.
 # bench_choose_pairings [PAIRING...]
 #	Sets BENCH_PAIRINGS to c-c and those, or to all whose modules are built.
 # bench_begin
@@ -18,8 +20,6 @@
 
 # shellcheck source=scripts/lab/lab.sh
 . /src/scripts/lab/lab.sh
-# shellcheck source=tests/bench/iser.sh
-. /src/tests/bench/iser.sh
 # shellcheck source=tests/bench/rates.sh
 . /src/tests/bench/rates.sh
 # shellcheck source=tests/bench/instructions.sh
@@ -35,6 +35,14 @@ export LAB_KERNEL=stock
 BENCH_ALL_PAIRINGS='c-c ours-c c-ours ours-ours'
 # shellcheck disable=SC2034
 BENCH_PATTERNS='read|write|randread|randwrite|randrw'
+
+# What files.py does. These need a file system.
+BENCH_FILE_PATTERNS='getattr|create|readdir'
+
+bench_protocol() {
+	# shellcheck source=tests/bench/iser.sh
+	. "/src/tests/bench/$1.sh"
+}
 
 # bench_is_built PAIRING
 bench_is_built() {
@@ -59,7 +67,7 @@ bench_choose_pairings() {
 bench_begin() {
 	mkdir -p /out/bench
 	BENCH_SAMPLES=$(mktemp "/out/bench/$(date +%Y%m%d-%H%M%S)-XXX.samples")
-	bench_record run "protocol=$PROTOCOL_NAME" "kernel=$(</lab/kernel/stock/release)" \
+	bench_record run "protocol=${PROTOCOL_NAME// /_}" "kernel=$(</lab/kernel/stock/release)" \
 		"server=${PROTOCOL_SIDES[0]}" "client=${PROTOCOL_SIDES[1]}" \
 		"accelerator=$(image_make stock && qemu_accelerator stock)" "cpus=${VERBENA_CPUS:-1}"
 	say "the samples go to $(host_path "$BENCH_SAMPLES")"
@@ -83,14 +91,21 @@ bench_prove() {
 }
 
 bench_fio() {
-	local labels=() sample
+	local labels=() blocks=() names=() row limit sample
 
 	while [[ $1 != -- ]]; do
 		labels+=("$1")
 		shift
 	done
-	call -t $((300 + $# * $3 / 1000)) client fio_measure "$BENCH_FILE" "${@:2}" |
-		while read -r sample; do
-			bench_record "${labels[@]}" "$sample"
-		done
+	for row in "${@:4}"; do
+		if [[ $row =~ ^($BENCH_FILE_PATTERNS): ]]; then names+=("$row"); else blocks+=("$row"); fi
+	done
+	limit=$((300 + $# * $3 / 1000))
+	{
+		((!${#blocks[@]})) || call -t $limit client fio_measure "$BENCH_FILE" "$2" "$3" "${blocks[@]}"
+		((!${#names[@]})) ||
+			on -t $limit client /src/tests/bench/guest/files.py "${BENCH_FILE%/*}" "$2" "$3" "${names[@]}"
+	} | while read -r sample; do
+		bench_record "${labels[@]}" "$sample"
+	done
 }

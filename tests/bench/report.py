@@ -23,7 +23,7 @@ SMALL_BLOCK_KIB = 32
 
 
 def heading(run: Sample) -> Iterator[str]:
-    yield f"# {run['protocol']} over Soft-RoCE"
+    yield f"# {run['protocol'].replace('_', ' ')} over Soft-RoCE"
     yield paragraph(
         f"Linux {run['kernel']} in {run['cpus']}-CPU QEMU guests under "
         f"{ACCELERATORS[run['accelerator']]}, with RAM-backed storage and no RDMA "

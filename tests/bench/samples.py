@@ -10,6 +10,11 @@ PATTERNS = {
     "randwrite": "random write",
     "randrw": "random read and write",
 }
+FILE_WORK = {
+    "getattr": "GETATTR",
+    "create": "create, write {} and remove",
+    "readdir": "list 1,000 names",
+}
 UNITS = {"k": (1 << 10, "KiB"), "m": (1 << 20, "MiB"), "": (1, "B")}
 
 
@@ -25,7 +30,8 @@ class Row:
         pattern, size, depth = text.split(":")
         number = size.rstrip("km")
         factor, unit = UNITS[size.removeprefix(number)]
-        title = f"{number} {unit} {PATTERNS.get(pattern, pattern)}, depth {depth}"
+        work = FILE_WORK.get(pattern, f"{{}} {PATTERNS.get(pattern, pattern)}")
+        title = f"{work.format(f'{number} {unit}')}, depth {depth}"
         return cls(title, int(number) * factor)
 
 
@@ -51,6 +57,8 @@ class Sample:
 
     @property
     def ios(self) -> float:
+        if "ios" in self.fields:
+            return self.number("ios")
         return self.number("kib") * 1024 / self.row.size
 
     @property

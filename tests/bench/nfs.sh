@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2034
+#
+# All that the benchmark knows about NFS. iser.sh explains the names.
+# BENCH_INLINE sets the inline sizes of whichever modules are loaded.
+
+PROTOCOL_NAME="NFS 4.2${BENCH_INLINE:+ with $BENCH_INLINE bytes inline}"
+PROTOCOL_MODULES=(rpcrdma rpcrdma)
+PROTOCOL_SIDES=(server client)
+PROTOCOL_ROWS=(randread:4k:1 randread:4k:32 randwrite:4k:1 randwrite:4k:32 read:512k:4 write:512k:4
+	getattr:0:8 create:4k:8 readdir:0:1)
+
+guest_library /src/tests/bench/guest/nfs.sh
+
+protocol_connect() {
+	nfs_setup "$1" &&
+		each_guest call inline_set "${BENCH_INLINE:-}" &&
+		call server export_fill "$NFS_EXPORT" &&
+		on client modprobe nfsv3 &&
+		nfs_mount && echo "$NFS_MOUNT/file"
+}
+
+# A client shares one connection among its mounts of an address, or with NFSv4, of a server.
+protocol_connect_more() {
+	local address
+
+	for address in $(seq -f "${SERVER_IP%.*}.%.0f" 101 $((100 + $1))); do
+		on server ip address replace "$address/24" dev eth0
+		NFS_SERVER=$address NFS_MOUNT=$NFS_MOUNT-$address nfs_mount vers=3
+		echo "$NFS_MOUNT-$address/file"
+	done
+}
+
+protocol_disconnect() {
+	nfs_teardown
+}
