@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# NFStest passes all that it passes with the kernel's modules. It takes about 10 minutes
+# NFStest passes all that it passes with the kernel's modules. It takes many minutes
 # for each pairing, so it is in the plan only with VERBENA_SLOW=1.
 
 # shellcheck source=tests/selftests/nfs/lib.sh
@@ -17,9 +17,11 @@ conforms() {
 	set_for_case client $SYSCTL/rdma_max_inline_read 4096
 	set_for_case client $SYSCTL/rdma_max_inline_write 4096
 	nfs_serve
-	on -t 1800 client env HOSTNAME=client "nfstest_$1" --server "$SERVER_IP" --export / \
+	# It stops a capture by ending its shell.
+	on -t 3600 client env HOSTNAME=client "nfstest_$1" --server "$SERVER_IP" --export / \
 		--nfsversion 4.2 --proto rdma --port 20049 --mtpoint "$NFS_MOUNT" --interface eth0 \
-		--client-ipaddr "$CLIENT_IP" --trcdelay 1 --tbsize 32768 >"$report" 2>&1 || true
+		--client-ipaddr "$CLIENT_IP" --tbsize 32768 --tcpdump "exec tcpdump" \
+		>"$report" 2>&1 || true
 
 	total=$(grep -E '^[0-9]+ tests \([1-9][0-9]* passed' "$report")
 	note "$total"

@@ -36,6 +36,10 @@ qemu_start() {
 		qemu+=(-virtfs "local,mount_tag=$share,security_model=none,multidevs=remap,readonly=on")
 	done
 	qemu+=(-virtfs "local,mount_tag=scratch,path=$LAB_SCRATCH,security_model=none")
+	# Soft-RoCE frees a failed queue pair's packets with interrupts off, and lockdep warns if
+	# they are from a page pool. Without mergeable buffers they are not.
+	local buffers=
+	[[ $flavour != debug ]] || buffers=,mrg_rxbuf=off
 	for link in 0 1; do
 		netdev=stream,addr.type=unix,addr.path=$LAB_RUN/link$link
 		case $wiring in
@@ -45,7 +49,7 @@ qemu_start() {
 		alone) netdev=hubport,hubid=0 ;;
 		esac
 		qemu+=(-netdev "$netdev,id=link$link" -device
-			"virtio-net-pci,netdev=link$link,mac=52:54:00:00:0$link:0$host,host_mtu=9000,romfile=")
+			"virtio-net-pci,netdev=link$link,mac=52:54:00:00:0$link:0$host,host_mtu=9000,romfile=$buffers")
 	done
 
 	mkdir -p "$dir"
