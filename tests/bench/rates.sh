@@ -24,6 +24,11 @@ measure_rates() {
 			bench_prove "$pairing"
 			bench_fio rate "pairing=$pairing" "round=$round" -- \
 				"$RATES_WARM_UP_MS" $((seconds * 1000)) "$@"
+			if [[ $pairing == c-c ]] && ! protocol_disconnect 2>/dev/null; then
+				say "rebooting: the kernel's own target can crash when its initiator logs out"
+				lab_stop
+				lab_start
+			fi
 		done
 	done
 }
