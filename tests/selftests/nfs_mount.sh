@@ -120,25 +120,31 @@ leave_namespace() {
 	links_configure
 }
 
-namespaces() {
-	local inside=(nsenter --net=/run/netns/other)
+# serve_in_namespace COMMANDS
+#
+# rpcbind's socket is hidden, or these daemons would unregister those outside.
+serve_in_namespace() {
+	nsenter --net=/run/netns/other unshare --mount sh -ec "mount -t nfsd nfsd $NFSD
+		mount --bind /dev/null /run/rpcbind.sock
+		$1"
+}
 
+namespaces() {
 	nfs_serve
 	each_guest call enter_namespace
-	on server "${inside[@]}" unshare --mount sh -ec "mount -t nfsd nfsd /proc/fs/nfsd
-		rpc.mountd --no-nfs-version 3 --no-tcp --no-udp
+	call server serve_in_namespace "rpc.mountd --no-nfs-version 3 --no-tcp --no-udp
 		rpc.nfsd --no-nfs-version 3 --grace-time 10 --rdma=20049 2"
 	on client mkdir -p "$NFS_MOUNT"
-	on client "${inside[@]}" mount -t nfs -o vers=4.2,proto=rdma,port=20049 "$SERVER_IP_B:/" "$NFS_MOUNT"
+	on client nsenter --net=/run/netns/other mount -t nfs -o vers=4.2,proto=rdma,port=20049 "$SERVER_IP_B:/" "$NFS_MOUNT"
 	check_transfer
 	assert_eq "$(call client verbena connections device)" rxe1 "the connection's adapter"
 	assert_undisturbed
 
 	unmount
-	on server "${inside[@]}" unshare --mount sh -ec 'mount -t nfsd nfsd /proc/fs/nfsd
-		rpc.nfsd 0
-		pkill --ns $$ --nslist net -x rpc.mountd'
+	call server serve_in_namespace "rpc.nfsd 0; pkill --ns \$\$ --nslist net -x rpc.mountd"
 	each_guest call leave_namespace
+	# The service outside is as it was.
+	nfs_mount vers=3
 }
 
 source_port() {
