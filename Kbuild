@@ -17,7 +17,12 @@ transport-$(CONFIG_VERBENA_RPCRDMA) += rpcrdma
 obj-$(CONFIG_VERBENA_RPCRDMA) += rpcrdma.o
 rpcrdma-y := rust/rpcrdma/rpcrdma.o rust/bindings/rpcrdma.o
 
-ccflags-y := -I$(src)/include -I$(obj)/rust/bindings
+transport-$(CONFIG_VERBENA_RDS) += rds
+obj-$(CONFIG_VERBENA_RDS) += rds_rdma.o
+rds_rdma-y := rust/rds/rds.o rust/bindings/rds.o
+
+# rds.ko's header is only in the kernel's source.
+ccflags-y := -I$(src)/include -I$(obj)/rust/bindings -idirafter $(srctree)/net
 
 wire := $(obj)/rust/wire/verbena_wire.o
 core := $(obj)/rust/core/verbena_core.o

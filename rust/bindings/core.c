@@ -3,6 +3,8 @@
 
 #include <linux/configfs.h>
 #include <linux/delay.h>
+#include <linux/highmem.h>
+#include <linux/if_arp.h>
 #include <linux/nsproxy.h>
 #include <linux/random.h>
 #include <linux/ratelimit.h>
@@ -10,6 +12,7 @@
 #include <linux/shrinker.h>
 #include <linux/sysctl.h>
 #include <net/net_namespace.h>
+#include <rdma/ib_cache.h>
 #include <rdma/ib_cm.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
@@ -102,7 +105,29 @@ u32 verbena_shim_rdma_end_port(struct ib_device *device)
 	return rdma_end_port(device);
 }
 
+enum rdma_ah_attr_type verbena_shim_rdma_ah_find_type(struct ib_device *device, u32 port)
+{
+	return rdma_ah_find_type(device, port);
+}
+
+void verbena_shim_rdma_ah_set_dlid(struct rdma_ah_attr *attributes, u32 lid)
+{
+	rdma_ah_set_dlid(attributes, lid);
+}
+
 /* DMA */
+
+u64 verbena_shim_ib_dma_map_page(struct ib_device *device, struct page *page, unsigned long offset,
+				 size_t size, enum dma_data_direction direction)
+{
+	return ib_dma_map_page(device, page, offset, size, direction);
+}
+
+void verbena_shim_ib_dma_unmap_page(struct ib_device *device, u64 address, size_t size,
+				    enum dma_data_direction direction)
+{
+	ib_dma_unmap_page(device, address, size, direction);
+}
 
 u64 verbena_shim_ib_dma_map_single(struct ib_device *device, void *cpu, size_t size,
 				   enum dma_data_direction direction)
@@ -218,6 +243,11 @@ void *verbena_shim_page_address(struct page *page)
 	return page_address(page);
 }
 
+void verbena_shim_memcpy_from_page(char *to, struct page *page, size_t offset, size_t len)
+{
+	memcpy_from_page(to, page, offset, len);
+}
+
 void verbena_shim_clear_pages(void *start, unsigned int pages)
 {
 	clear_pages(start, pages);
@@ -303,6 +333,28 @@ void verbena_shim_mod_delayed_work(struct workqueue_struct *queue, struct delaye
 				   unsigned long delay)
 {
 	mod_delayed_work(queue, work, delay);
+}
+
+/* Locks */
+
+void verbena_shim_spin_lock_bh(spinlock_t *lock)
+{
+	spin_lock_bh(lock);
+}
+
+bool verbena_shim_spin_trylock_bh(spinlock_t *lock)
+{
+	return spin_trylock_bh(lock);
+}
+
+void verbena_shim_spin_unlock_bh(spinlock_t *lock)
+{
+	spin_unlock_bh(lock);
+}
+
+void verbena_shim_init_completion(struct completion *completion)
+{
+	init_completion(completion);
 }
 
 /* The rest */

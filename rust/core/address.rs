@@ -74,6 +74,12 @@ impl Net {
         NonNull::new(net).map(Self).ok_or(EINVAL)
     }
 
+    /// The initial namespace.
+    pub fn initial() -> Result<Self> {
+        // SAFETY: It is never freed.
+        unsafe { Self::get((&raw mut bindings::init_net).cast()) }
+    }
+
     /// Takes a new reference to `net`.
     ///
     /// # Safety

@@ -85,6 +85,10 @@ pub(crate) struct Block {
     frames: KVVec<*mut bindings::page>,
     /// One run an entry, for the device.
     extents: KVVec<bindings::scatterlist>,
+    /// The connection that had it last.
+    user: u64,
+    /// How many of its first bytes are zero, or have been that connection's since they were.
+    private: usize,
 }
 
 // SAFETY: It owns its pages, which belong to no thread.
@@ -127,12 +131,21 @@ impl Block {
             last_page: pages.len() - 1,
             pages,
             frames,
+            user: 0,
+            private: 0,
         };
         Ok(KBox::new(block, GFP_KERNEL)?)
     }
 
     pub(crate) fn size(&self) -> usize {
         self.pages.len() * PAGE_SIZE
+    }
+
+    /// Notes that it goes to the connection `user`.
+    pub(crate) fn pass_to(&mut self, user: u64) {
+        if core::mem::replace(&mut self.user, user) != user {
+            self.private = 0;
+        }
     }
 
     /// Whether anyone else still holds one of the pages.
@@ -198,8 +211,19 @@ impl Buffer {
 
     /// Zeroes the buffer, to the end of its last page.
     pub fn zero(&mut self) {
+        self.zero_from(0);
+    }
+
+    /// Zeroes what it may still hold from another connection, or from the rest of the kernel.
+    pub fn scrub(&mut self) {
+        self.zero_from(self.block.private);
+    }
+
+    /// `start` is that of a page.
+    fn zero_from(&mut self, start: usize) {
         let end = (self.len as usize).next_multiple_of(PAGE_SIZE);
-        for (start, len) in Block::pieces(&self.block.runs, 0..end) {
+        self.block.private = self.block.private.max(end);
+        for (start, len) in Block::pieces(&self.block.runs, start.min(end)..end) {
             // SAFETY: The piece is in our pages, and no device has them: posting moves the buffer.
             unsafe { bindings::clear_pages(start.cast(), (len / PAGE_SIZE) as u32) };
         }

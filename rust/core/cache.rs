@@ -154,13 +154,15 @@ impl Cache {
 /// What one connection has taken from a cache.
 pub(crate) struct Account {
     cache: Arc<Cache>,
+    id: u64,
     bytes: Atomic<u64>,
 }
 
 impl Account {
-    pub(crate) fn new(cache: Arc<Cache>) -> Result<Arc<Self>> {
+    /// `id` is the connection's.
+    pub(crate) fn new(cache: Arc<Cache>, id: u64) -> Result<Arc<Self>> {
         let bytes = Atomic::new(0);
-        Ok(Arc::new(Self { cache, bytes }, GFP_KERNEL)?)
+        Ok(Arc::new(Self { cache, id, bytes }, GFP_KERNEL)?)
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -168,7 +170,8 @@ impl Account {
     }
 
     pub(crate) fn get(this: &Arc<Self>, len: u32) -> Result<Buffer> {
-        let block = this.cache.get(len)?;
+        let mut block = this.cache.get(len)?;
+        block.pass_to(this.id);
         this.bytes.add(block.size() as u64, Relaxed);
         Ok(Buffer::new(block, len, this.clone()))
     }

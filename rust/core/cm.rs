@@ -12,13 +12,39 @@ use kernel::{
 use crate::{
     address::{read_address, write_address, Net},
     bindings, text,
+    verbs::OWNER,
 };
 
 /// Retry for ever when the peer has no receive, and as often as possible on loss.
-const RETRIES: u8 = 7;
+pub(crate) const RETRIES: u8 = 7;
 
 /// The milliseconds that finding an address, or a path, may take.
 const RESOLVE_LIMIT: c_ulong = 5000;
+
+/// How many RDMA Reads can be outstanding, as we see them.
+#[derive(Clone, Copy)]
+pub(crate) struct Reads {
+    pub(crate) issued: u8,
+    pub(crate) served: u8,
+}
+
+impl Reads {
+    pub(crate) const ALL: Self = Self {
+        issued: u8::MAX,
+        served: u8::MAX,
+    };
+}
+
+/// A connection's way through the fabric.
+#[derive(Clone, Copy, Default)]
+pub struct Route {
+    /// Our port's GID.
+    pub local: [u8; 16],
+    /// The peer's.
+    pub peer: [u8; 16],
+    /// The service level, or zero on iWARP.
+    pub level: u8,
+}
 
 /// Something that takes a [`CmId`]'s events, one at a time, in process context.
 pub(crate) trait Watcher: Sync {
@@ -72,9 +98,12 @@ impl Event<'_> {
         })
     }
 
-    /// How many RDMA Reads the peer lets us have outstanding.
-    pub(crate) fn read_depth(&self) -> u8 {
-        self.parameters().initiator_depth
+    /// The RDMA Reads that the peer offers.
+    pub(crate) fn reads(&self) -> Reads {
+        Reads {
+            issued: self.parameters().initiator_depth,
+            served: self.parameters().responder_resources,
+        }
     }
 }
 
@@ -180,7 +209,7 @@ impl CmId {
                 core::ptr::from_ref(watcher).cast_mut().cast(),
                 bindings::RDMA_PS_TCP,
                 bindings::IB_QPT_RC,
-                c"verbena_core".as_char_ptr(),
+                OWNER.as_char_ptr(),
             )
         })?;
         NonNull::new(id).map(Self).ok_or(ENOMEM)
@@ -199,6 +228,38 @@ impl CmId {
     pub(crate) fn local(&self) -> Result<SocketAddr> {
         // SAFETY: By the invariant.
         Ok(unsafe { addresses(self.as_ptr()) }?.0)
+    }
+
+    /// The index of the network interface, once the id is bound to one.
+    pub(crate) fn interface(&self) -> u32 {
+        // SAFETY: By the invariant.
+        unsafe { (*self.as_ptr()).route.addr.dev_addr.bound_dev_if as u32 }
+    }
+
+    /// The route, which must have been resolved.
+    pub(crate) fn route(&self) -> Route {
+        let mut route = Route::default();
+        // SAFETY: By the invariant. A GID is 16 bytes, which are copied without alignment.
+        unsafe {
+            let [mut local, mut peer] = [bindings::ib_gid { raw: [0; 16] }; 2];
+            bindings::rdma_read_gids(self.as_ptr(), &mut local, &mut peer);
+            (route.local, route.peer) = (local.raw, peer.raw);
+            route.level = (*self.as_ptr())
+                .route
+                .path_rec
+                .as_ref()
+                .map_or(0, |path| path.sl);
+        }
+        route
+    }
+
+    /// Puts the resolved route on the level in the low bits of `service`, unless that is zero.
+    pub(crate) fn set_service_level(&self, service: u8) {
+        // SAFETY: By the invariant. rdma_cm reads the path only when it is asked to connect.
+        match unsafe { (*self.as_ptr()).route.path_rec.as_mut() } {
+            Some(path) if service != 0 => path.sl = service & 0xf,
+            _ => {}
+        }
     }
 
     /// Binds to one address family only, so that IPv4 and IPv6 can share a port.
@@ -221,7 +282,7 @@ impl CmId {
 
     /// Starts finding the device and the link address that lead to `peer`.
     pub(crate) fn resolve_address(&self, peer: SocketAddr) -> Result {
-        if let SocketAddr::V6(peer) = peer {
+        if let (SocketAddr::V6(peer), 0) = (peer, self.interface()) {
             // SAFETY: By the invariant. rdma_cm takes the scope only for an id that is not bound.
             unsafe { (*self.as_ptr()).route.addr.dev_addr.bound_dev_if = peer.scope_id() as c_int };
         }
@@ -233,13 +294,18 @@ impl CmId {
         })
     }
 
-    /// Starts finding the path.
-    pub(crate) fn resolve_route(&self) -> Result {
+    /// Starts finding the path, for the type of `service` unless that is zero.
+    pub(crate) fn resolve_route(&self, service: u8) -> Result {
         // SAFETY: By the invariant.
-        to_result(unsafe { bindings::rdma_resolve_route(self.as_ptr(), RESOLVE_LIMIT) })
+        to_result(unsafe {
+            if service != 0 {
+                bindings::rdma_set_service_type(self.as_ptr(), service.into());
+            }
+            bindings::rdma_resolve_route(self.as_ptr(), RESOLVE_LIMIT)
+        })
     }
 
-    fn parameters(&self, private_data: &[u8]) -> Result<bindings::rdma_conn_param> {
+    fn parameters(&self, private_data: &[u8], reads: Reads) -> Result<bindings::rdma_conn_param> {
         // SAFETY: By the invariant. Without this, a peer that finds no receive waits for 655 ms.
         unsafe {
             bindings::rdma_set_min_rnr_timer(self.as_ptr(), bindings::IB_RNR_TIMER_001_28 as u8)
@@ -247,8 +313,8 @@ impl CmId {
         Ok(bindings::rdma_conn_param {
             private_data: private_data.as_ptr().cast(),
             private_data_len: private_data.len().try_into()?,
-            responder_resources: 0,
-            initiator_depth: 0,
+            responder_resources: reads.served,
+            initiator_depth: reads.issued,
             flow_control: 0,
             retry_count: RETRIES,
             rnr_retry_count: RETRIES,
@@ -258,18 +324,17 @@ impl CmId {
         })
     }
 
-    /// Accepts the request, from within its handler. We may issue `read_depth` RDMA Reads.
-    pub(crate) fn accept(&self, private_data: &[u8], read_depth: u8) -> Result {
-        let mut parameters = self.parameters(private_data)?;
-        parameters.initiator_depth = read_depth;
+    /// Accepts the request, from within its handler.
+    pub(crate) fn accept(&self, private_data: &[u8], reads: Reads) -> Result {
+        let mut parameters = self.parameters(private_data, reads)?;
         // SAFETY: By the invariant, and the parameters are copied.
         to_result(unsafe { bindings::rdma_accept(self.as_ptr(), &mut parameters) })
     }
 
-    /// Sends a request, from outside the handler. The peer may issue `read_depth` RDMA Reads.
-    pub(crate) fn connect(&self, private_data: &[u8], read_depth: u8) -> Result {
-        let mut parameters = self.parameters(private_data)?;
-        parameters.responder_resources = read_depth;
+    /// Sends a request, from outside the handler.
+    pub(crate) fn connect(&self, private_data: &[u8], reads: Reads, retries: u8) -> Result {
+        let mut parameters = self.parameters(private_data, reads)?;
+        parameters.retry_count = retries.min(RETRIES);
         // SAFETY: As in `accept`.
         to_result(unsafe { bindings::rdma_connect(self.as_ptr(), &mut parameters) })
     }

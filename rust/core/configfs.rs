@@ -11,7 +11,7 @@ use kernel::{container_of, error::to_result, prelude::*, sync::Arc, types::Opaqu
 use crate::{bindings, text, Setting};
 
 /// The most settings in one directory.
-const MAX_SETTINGS: usize = 8;
+const MAX_SETTINGS: usize = 12;
 
 fn item_type(module: &ThisModule) -> bindings::config_item_type {
     bindings::config_item_type {
@@ -111,7 +111,7 @@ impl Group {
         // SAFETY: Zero is valid for every field, and configfs has not seen it yet.
         let layout = unsafe { &mut *boxed.get() };
 
-        let callbacks: [_; MAX_SETTINGS] = callbacks!(0 1 2 3 4 5 6 7);
+        let callbacks: [_; MAX_SETTINGS] = callbacks!(0 1 2 3 4 5 6 7 8 9 10 11);
         for (index, (&setting, (show, store))) in settings.iter().zip(callbacks).enumerate() {
             layout.settings[index] = Some(setting);
             layout.attributes[index] = bindings::configfs_attribute {

@@ -22,7 +22,7 @@ use kernel::{
 
 use crate::{
     bindings,
-    cm::{CmId, Event, Watcher},
+    cm::{CmId, Event, Route, Watcher},
     device::Device,
     failure::{Cause, Name},
     link::Queues,
@@ -30,7 +30,7 @@ use crate::{
     sysfs::Directory,
     text::Text,
     work::{Job, Next},
-    Buffer, Gate, Invalidated, Keeper, Link, Returned, Shape,
+    Buffer, Gate, Invalidated, Keeper, Link, Returned, Shape, Wake,
 };
 
 mod attributes;
@@ -64,7 +64,7 @@ pub enum Verdict {
 /// The methods run in process context, one at a time. Completions wait meanwhile, so a
 /// method must never wait for anything that depends on one.
 pub trait Handler: Send + Sync {
-    /// The peer has accepted our connection, with this private data and any padding.
+    /// The connection is made. If the peer accepted it, this is its private data and any padding.
     ///
     /// This one may sleep, and can overlap with [`Self::received`].
     fn connected(&self, _link: &Link<'_>, _private_data: &[u8]) {}
@@ -80,6 +80,23 @@ pub trait Handler: Send + Sync {
 
     /// A [`Request::fetch`](crate::Request::fetch) has filled its buffer.
     fn fetched(&self, _link: &Link<'_>, _tag: u32, _buffer: Buffer) {}
+
+    /// A request that was to [`report`](crate::Request::report) `tag` is done, as are all before it.
+    fn completed(&self, _tag: u32) {}
+
+    /// The peer's adapter has refused the key or the address in the oldest request that is not
+    /// done, which ends the connection.
+    fn denied(&self) {}
+
+    /// The completions that were there have been handled. Returns which are worth an interrupt.
+    fn polled(&self, _link: &Link<'_>) -> Wake {
+        Wake::Any
+    }
+
+    /// The memory that its messages hold while they wait for a reader. It can overlap too.
+    fn queued_bytes(&self) -> u64 {
+        0
+    }
 
     /// Lent memory is back, after [`Link::recall`] or because the connection is closing.
     fn returned(&self, _memory: Returned) {}
@@ -133,6 +150,8 @@ struct Status {
     parting: bool,
     /// A message came before the connection manager's last word.
     unconfirmed: bool,
+    /// That word has come for an incoming connection, and the handler has yet to hear.
+    confirmed: bool,
     /// What the supervisor must do next to make an outgoing connection.
     step: Option<dial::Step>,
     stale_retries: u32,
@@ -141,6 +160,7 @@ struct Status {
     /// Why an outgoing connection could not be made.
     error: Option<Error>,
     local: Option<SocketAddr>,
+    route: Route,
 }
 
 /// Where a connection runs.
@@ -211,11 +231,13 @@ impl Connection {
             broken: false,
             parting: false,
             unconfirmed: false,
+            confirmed: false,
             step: None,
             stale_retries: 0,
             answer: [0; 64],
             error: None,
             local: None,
+            route: Route::default(),
         };
         // Set-up takes this lock inside rdma_cm's on the way in, and outside it on the way out.
         let parts_class = match limit {
@@ -257,6 +279,11 @@ impl Connection {
     /// Our address, once it is known.
     pub fn local(&self) -> Option<SocketAddr> {
         self.status.lock().local
+    }
+
+    /// The way through the fabric, once it is known.
+    pub fn route(&self) -> Route {
+        self.status.lock().route
     }
 
     /// Why an outgoing connection could not be made, if an errno says it.
@@ -426,6 +453,8 @@ impl Watcher for Connection {
         match event.kind() {
             bindings::RDMA_CM_EVENT_ESTABLISHED => {
                 self.advance(State::Negotiating, self.member.handshake);
+                self.status.lock().confirmed = true;
+                self.supervisor.kick();
             }
             bindings::RDMA_CM_EVENT_DISCONNECTED => {
                 self.hung_up.store(true, Release);

@@ -7,9 +7,9 @@ use core::{fmt, mem, ptr::NonNull};
 use kernel::{
     container_of,
     error::{from_result, to_result},
-    new_spinlock_irq,
+    new_mutex, new_spinlock_irq,
     prelude::*,
-    sync::{Arc, SpinLockIrq},
+    sync::{Arc, Mutex, SpinLockIrq},
     types::Opaque,
 };
 use verbena_wire::refill::Pool;
@@ -17,6 +17,7 @@ use verbena_wire::refill::Pool;
 use crate::{
     bindings,
     cache::{self, Cache, Shrinker},
+    domain::Sharing,
     recv,
     registry::Core,
     sysfs::{attributes, Directory},
@@ -28,7 +29,8 @@ use crate::{
 /// # Invariants
 ///
 /// `raw` is valid while the device's [`Adapter`] exists, and removal keeps that until
-/// no listed connection is on the device. Only those two call methods that use `raw`.
+/// no listed connection is on the device. Only those two call methods that use `raw`, and
+/// whoever holds the lock of a `sharing` that has not been removed.
 #[pin_data]
 pub(crate) struct Device {
     raw: NonNull<bindings::ib_device>,
@@ -37,6 +39,8 @@ pub(crate) struct Device {
     pub(crate) cache: Arc<Cache>,
     #[pin]
     pub(crate) pool: SpinLockIrq<Pool>,
+    #[pin]
+    pub(crate) sharing: Mutex<Sharing>,
 }
 
 // SAFETY: ib_core's functions take any thread.
@@ -88,13 +92,22 @@ impl Device {
         }
     }
 
-    fn is_active(&self, port: u32) -> bool {
+    pub(crate) fn port(&self, port: u32) -> Result<bindings::ib_port_attr> {
         // SAFETY: By the invariant. Zero is valid for every field of the result.
         unsafe {
-            let mut attributes: bindings::ib_port_attr = mem::zeroed();
-            bindings::ib_query_port(self.as_ptr(), port, &mut attributes) == 0
-                && attributes.state == bindings::IB_PORT_ACTIVE
+            let mut attributes = mem::zeroed();
+            to_result(bindings::ib_query_port(
+                self.as_ptr(),
+                port,
+                &mut attributes,
+            ))?;
+            Ok(attributes)
         }
+    }
+
+    fn is_active(&self, port: u32) -> bool {
+        self.port(port)
+            .is_ok_and(|port| port.state == bindings::IB_PORT_ACTIVE)
     }
 }
 
@@ -115,6 +128,7 @@ attributes!(ATTRIBUTES, |device: &Device| {
     c"ports_active" => device.ports().filter(|&port| device.is_active(port)).count(),
     c"receive_pool_limit" => recv::POOL_LIMIT.get(),
     c"receive_pool_size" => { device.pool.lock().used() },
+    c"shared_regions" => { device.sharing.lock().len() },
     c"cache_limit" => cache::LIMIT.get(),
     c"cache_size" => device.cache.counts().size,
     c"cache_idle" => device.cache.counts().idle,
@@ -214,6 +228,7 @@ impl Adapter {
             cache: Cache::new(node)?,
             node,
             pool <- new_spinlock_irq!(Pool::default(), "Device::pool"),
+            sharing <- new_mutex!(Sharing::default(), "Device::sharing"),
         });
         let device = Arc::pin_init(init, GFP_KERNEL)?;
         let adapter = Self {
@@ -249,6 +264,7 @@ impl Adapter {
             |connection| connection.is_on(&adapter.device),
             |connection: &Connection| connection.abort(format_args!("the adapter was removed")),
         );
+        adapter.device.sharing.lock().remove();
         Ok(())
     }
 }

@@ -15,6 +15,8 @@ pub enum Direction {
     ToDevice,
     /// The device writes it.
     FromDevice,
+    /// It does both.
+    Both,
 }
 
 impl Direction {
@@ -22,6 +24,7 @@ impl Direction {
         match self {
             Self::ToDevice => bindings::DMA_TO_DEVICE,
             Self::FromDevice => bindings::DMA_FROM_DEVICE,
+            Self::Both => bindings::DMA_BIDIRECTIONAL,
         }
     }
 }
@@ -168,7 +171,7 @@ impl Region {
             addr: self.address,
             length: match direction {
                 Direction::ToDevice => claimed,
-                Direction::FromDevice => self.len(),
+                _ => self.len(),
             } as u32,
             lkey,
         }

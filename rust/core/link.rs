@@ -2,13 +2,12 @@
 
 //! The data path of a live connection.
 
-use core::mem::MaybeUninit;
-
 use kernel::{
+    new_mutex,
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
-        Arc, SetOnce,
+        Arc, Mutex, SetOnce,
     },
     time::Msecs,
 };
@@ -18,23 +17,17 @@ use crate::{
     cache::Account,
     device::Device,
     loan::Loans,
-    qp::{Completion, Qp, RECEIVE},
-    recv::{Receiver, Stock},
+    poll::Polling,
+    qp::Qp,
+    recv::Receiver,
     registry::Core,
     rw::{Stride, REGION_PAGES},
-    send::{Reported, Sender},
-    work::{self, Next},
-    Buffer, Connection, Direction, Handler, Pass, Request, Verdict,
+    send::Sender,
+    work, Buffer, Connection, Direction, Handler, Pass, Request,
 };
 
 /// How soon to try again when something that no completion announces is short.
 pub(crate) const RETRY: Msecs = 1;
-
-/// The completions taken at once. Each is 72 bytes of stack.
-const BATCH: usize = 8;
-
-/// The batches in one run of the poller, after which other work gets the CPU.
-const BUDGET: u32 = 8;
 
 /// The sizes of a connection's queues. The device's limits may lower the depths.
 #[derive(Clone, Copy)]
@@ -55,6 +48,10 @@ pub struct Shape {
     pub atomic: bool,
     /// The scatter entries in a slot of the send queue. More take memory, and save slots.
     pub send_sges: u32,
+    /// Whether the two ends are equals: each may read the other's memory, under the keys of
+    /// the protocol's [`Domain`](crate::Domain) on the device. Otherwise only the end that
+    /// accepts may read, and the connection has a protection domain to itself.
+    pub peers: bool,
     /// How long the peer has until [`Connection::established`].
     pub handshake_timeout: Msecs,
 }
@@ -67,6 +64,8 @@ pub(crate) struct Queues {
     pub(crate) sender: Sender,
     #[pin]
     pub(crate) receiver: Receiver,
+    #[pin]
+    pub(crate) polling: Mutex<KBox<Polling>>,
     pub(crate) loans: SetOnce<Pin<KBox<Loans>>>,
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) device: Arc<Device>,
@@ -86,7 +85,7 @@ impl Queues {
     pub(crate) fn new(
         qp: Qp,
         device: Arc<Device>,
-        account: Arc<Account>,
+        (account, polling): (Arc<Account>, KBox<Polling>),
         core: Arc<Core>,
         handler: Arc<dyn Handler>,
         shape: Shape,
@@ -106,6 +105,7 @@ impl Queues {
         pin_init!(Self {
             sender <- Sender::new(qp.depths.send),
             receiver <- Receiver::new(device.clone(), shape.payload_offset),
+            polling <- new_mutex!(polling, "Queues::polling"),
             loans: SetOnce::new(),
             qp,
             handler,
@@ -194,7 +194,13 @@ impl<'a> Link<'a> {
         self.queues.sender.waiting()
     }
 
-    /// The memory that the transfers of those requests hold.
+    /// The number of requests that wait, or are not known to have completed. Up to 16 of them
+    /// may be done without that being reported.
+    pub fn unfinished_requests(&self) -> u32 {
+        self.queues.sender.unfinished()
+    }
+
+    /// The memory that the transfers of the waiting requests hold.
     pub fn waiting_bytes(&self) -> u64 {
         self.queues.sender.waiting_bytes()
     }
@@ -228,6 +234,11 @@ impl<'a> Link<'a> {
     /// The most receives that can be posted.
     pub fn receive_depth(&self) -> u32 {
         self.queues.qp.depths.receive
+    }
+
+    /// The slots in the send queue, and the scatter entries in each.
+    pub fn send_depth(&self) -> (u32, u32) {
+        (self.queues.qp.depths.send, self.queues.qp.send_sges)
     }
 
     /// Enlarges the reserve of requests, for a transport that needs `count` together. It sleeps.
@@ -272,105 +283,5 @@ impl<'a> Link<'a> {
             self.queues.read_depth.store(depth, Relaxed);
         }
         self.read_depth()
-    }
-
-    /// Handles completions. `hung_up` says that no more will come from the peer.
-    pub(crate) fn poll(&self, hung_up: bool) -> Next {
-        let (connection, queues) = (self.connection, self.queues());
-        if let Some(loans) = queues.loans.as_ref() {
-            loans.grow_if_short();
-        }
-        let mut stock = queues.receiver.stock.lock();
-        let mut room = [const { MaybeUninit::uninit() }; BATCH];
-
-        for _ in 0..BUDGET {
-            let Ok(completions) = queues.qp.poll(&mut room) else {
-                connection.abort(format_args!("the adapter cannot be polled"));
-                return Next::Wait;
-            };
-            let mut reported = Reported::default();
-            let error = completions.iter().find(|completion| {
-                if completion.status() != bindings::IB_WC_SUCCESS {
-                    return true;
-                }
-                self.record(completion, &mut stock, &mut reported);
-                false
-            });
-
-            queues.sender.complete(self, reported);
-            let verdict = self.deliver(&mut stock);
-            queues
-                .receiver
-                .hold(&stock, matches!(verdict, Verdict::Later));
-            if let Some(error) = error {
-                self.report(error, &mut stock);
-                // Receives may have been skipped, so no later completion can be trusted.
-                return Next::Stop;
-            }
-            if completions.len() < BATCH {
-                if hung_up {
-                    connection.disconnected();
-                } else if queues.qp.arm() {
-                    continue;
-                }
-                return match verdict {
-                    Verdict::Done => Next::Wait,
-                    Verdict::Later => Next::After(RETRY),
-                };
-            }
-        }
-        Next::After(0)
-    }
-
-    fn record(&self, completion: &Completion, stock: &mut Stock, reported: &mut Reported) {
-        let id = self.connection.id;
-        if completion.id() == RECEIVE {
-            stock.complete(completion);
-            self.queues.receiver.count(completion.bytes());
-            // SAFETY: It has no preconditions.
-            unsafe { bindings::trace_receive(id, completion.bytes()) };
-        } else if completion.id() != 0 {
-            reported.note(completion.id(), completion.is_read());
-            // SAFETY: It has no preconditions.
-            unsafe { bindings::trace_complete(id, completion.id()) };
-        }
-    }
-
-    /// Gives the handler the messages that have arrived, keeping the queue above its mark.
-    fn deliver(&self, stock: &mut Stock) -> Verdict {
-        let (connection, queues) = (self.connection, self.queues());
-        while !connection.is_closing() {
-            if let Err(error) = queues.receiver.refill(queues, stock, 0) {
-                connection.abort(format_args!("the adapter refused a receive: {error:?}"));
-                break;
-            }
-            let Some(message) = stock.next(queues.receiver.kept.load(Relaxed)) else {
-                break;
-            };
-            match queues.handler.received(self, message) {
-                Verdict::Done => stock.consume(),
-                Verdict::Later => return Verdict::Later,
-            }
-        }
-        Verdict::Done
-    }
-
-    #[cold]
-    fn report(&self, error: &Completion, stock: &mut Stock) {
-        let (connection, status) = (self.connection, error.status_name());
-        match (error.id(), error.status()) {
-            (_, bindings::IB_WC_WR_FLUSH_ERR) => connection.disconnected(),
-            (RECEIVE, bindings::IB_WC_LOC_LEN_ERR | bindings::IB_WC_LOC_QP_OP_ERR) => {
-                let size = stock.next_size();
-                connection.abort(format_args!(
-                    "long message: it does not fit {size} bytes ({status})"
-                ));
-            }
-            (RECEIVE, _) => connection.abort(format_args!("a receive failed: {status}")),
-            (_, bindings::IB_WC_RETRY_EXC_ERR) => {
-                connection.abort(format_args!("the peer does not answer ({status})"));
-            }
-            _ => connection.abort(format_args!("a send or transfer failed: {status}")),
-        }
     }
 }

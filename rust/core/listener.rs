@@ -38,6 +38,8 @@ pub struct Offer<'a> {
     pub private_data: &'a [u8],
     /// Whether the device can invalidate a peer's key with a Send.
     pub can_invalidate: bool,
+    /// The index of the network interface that our address is on.
+    pub interface: u32,
 }
 
 /// The transport behind a [`Listener`].

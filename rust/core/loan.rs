@@ -5,26 +5,27 @@
 //! A loan ends when three things hold: the transport has recalled it, its key is dead, and
 //! every Send that reads from it has completed. Closing the connection ends all loans.
 
-use core::{ops::Range, ptr::NonNull};
+use core::ops::Range;
 
 use kernel::{
-    new_mutex, new_spinlock_irq,
+    new_mutex,
     page::PAGE_SIZE,
     prelude::*,
+    static_lock_class,
     sync::{
         atomic::{AtomicFlag, Relaxed},
-        Arc, Mutex, SpinLockIrq,
+        Arc, Mutex,
     },
 };
 use verbena_wire::Remote;
 
 use crate::{
-    bindings,
-    device::Device,
+    bh::SpinLockBh,
+    memory::Mapping,
     mr::{KeyChange, Mr},
-    qp::Pd,
     request::MESSAGE_SGES,
-    work, Direction, Handler, Link, Pages, Request,
+    verbs::Pd,
+    work, Direction, Handler, Link, Memory, Request,
 };
 
 /// The memory regions that a connection starts with, and that it adds when it runs short.
@@ -32,48 +33,6 @@ const REGION_BATCH: u32 = 16;
 
 /// With fewer regions free than this, the poller adds a batch.
 const REGION_MARK: usize = 4;
-
-/// A scatterlist that can be lent.
-pub struct Memory {
-    list: NonNull<bindings::scatterlist>,
-    entries: c_int,
-    direction: Direction,
-    /// What the list is in, unless the lender keeps that.
-    _pages: Option<Pages>,
-}
-
-// SAFETY: The pages belong to no thread.
-unsafe impl Send for Memory {}
-
-impl Memory {
-    /// # Safety
-    ///
-    /// The list must have `entries` entries and not be mapped. Once it is lent, the list and
-    /// its pages must stay, and be left to the device, until the loan is [`Returned`].
-    pub unsafe fn new(
-        list: *mut kernel::bindings::scatterlist,
-        entries: u32,
-        direction: Direction,
-    ) -> Result<Self> {
-        Ok(Self {
-            list: NonNull::new(list.cast()).ok_or(EINVAL)?,
-            entries: entries.try_into()?,
-            direction,
-            _pages: None,
-        })
-    }
-
-    /// Memory that keeps itself. It may only be lent and recalled where sleeping is allowed.
-    pub fn from_pages(mut pages: Pages, direction: Direction) -> Result<Self> {
-        let list = pages.extents();
-        Ok(Self {
-            entries: list.len().try_into()?,
-            list: NonNull::from(list).cast(),
-            direction,
-            _pages: Some(pages),
-        })
-    }
-}
 
 /// Proof that neither the device nor the peer can reach a loan's memory any more.
 #[must_use]
@@ -84,81 +43,6 @@ impl Returned {
     #[inline]
     pub fn tag(&self) -> u32 {
         self.0
-    }
-}
-
-/// [`Memory`] that is mapped for DMA.
-///
-/// # Invariants
-///
-/// `device` is present, and the list has `mapped` entries on it.
-struct Mapping {
-    memory: Memory,
-    mapped: c_int,
-    device: *mut bindings::ib_device,
-}
-
-// SAFETY: The DMA functions take any thread.
-unsafe impl Send for Mapping {}
-
-impl Mapping {
-    /// # Safety
-    ///
-    /// The mapping must be dropped before `device` is removed.
-    unsafe fn new(device: &Device, memory: Memory) -> Result<Self> {
-        let (device, list) = (device.as_ptr(), memory.list.as_ptr());
-        // SAFETY: The list is valid and unmapped, by the promise of `Memory::new`.
-        match unsafe {
-            bindings::ib_dma_map_sg(device, list, memory.entries, memory.direction.as_raw())
-        } {
-            0 => Err(ENOMEM),
-            mapped => Ok(Self {
-                memory,
-                mapped,
-                device,
-            }),
-        }
-    }
-
-    /// Describes `range` in `sges`, and returns how many it took.
-    fn gather(&self, range: Range<u32>, lkey: u32, sges: &mut [bindings::ib_sge]) -> Result<usize> {
-        let (mut entry, mut start, mut count) = (self.memory.list.as_ptr(), 0, 0);
-        for _ in 0..self.mapped {
-            // SAFETY: By the invariant, this is one of the mapped entries.
-            let (address, len) =
-                unsafe { (bindings::sg_dma_address(entry), bindings::sg_dma_len(entry)) };
-            let (from, to) = (range.start.max(start), range.end.min(start + len));
-            if from < to {
-                *sges.get_mut(count).ok_or(EMSGSIZE)? = bindings::ib_sge {
-                    addr: address + u64::from(from - start),
-                    length: to - from,
-                    lkey,
-                };
-                count += 1;
-            }
-            start += len;
-            if start >= range.end {
-                return Ok(count);
-            }
-            // SAFETY: As above.
-            entry = unsafe { bindings::sg_next(entry) };
-        }
-        Err(EINVAL)
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        let Memory {
-            list,
-            entries,
-            direction,
-            ..
-        } = self.memory;
-        // SAFETY: By the invariant.
-        unsafe {
-            bindings::ib_dma_unmap_sg(self.device, list.as_ptr(), entries, direction.as_raw())
-        }
     }
 }
 
@@ -235,7 +119,7 @@ impl State {
 #[pin_data(PinnedDrop)]
 pub(crate) struct Loans {
     #[pin]
-    state: SpinLockIrq<State>,
+    state: SpinLockBh<State>,
     #[pin]
     growing: Mutex<()>,
     /// The pool is below its mark, and could be larger.
@@ -347,7 +231,7 @@ impl Link<'_> {
         };
         (0..tags).try_for_each(|_| state.loans.push(None, GFP_KERNEL))?;
         let init = pin_init!(Loans {
-            state <- new_spinlock_irq!(state, "Loans::state"),
+            state <- SpinLockBh::new(state, c"Loans::state", static_lock_class!()),
             growing <- new_mutex!((), "Loans::growing"),
             short: AtomicFlag::new(false),
             iwarp: queues.device.is_iwarp(),
@@ -432,11 +316,8 @@ impl Request<'_> {
                 self.link.connection().poller.kick();
             }
             let mut free = state.free.pop().ok_or(EAGAIN)?;
-            let Memory {
-                list, direction, ..
-            } = mapping.memory;
-            // SAFETY: A region is only freed once its key is dead, and the list is mapped.
-            match unsafe { free.map(list.as_ptr(), mapping.mapped, direction) } {
+            // SAFETY: A region is only freed once its key is dead.
+            match unsafe { free.map(&mapping) } {
                 Ok((change, place)) => {
                     self.wr.key_change = Some(change);
                     self.wr.registers = Some(tag);
@@ -466,7 +347,7 @@ impl Request<'_> {
         let mut state = self.link.loans()?.state.lock();
         let loan = state.get(tag)?;
         if loan.recalled
-            || loan.mapping.memory.direction != Direction::ToDevice
+            || loan.mapping.direction() != Direction::ToDevice
             || self.wr.loan.is_some_and(|other| other != tag)
             || (loan.registration == Registration::Unqueued
                 && self.wr.registers.is_none()

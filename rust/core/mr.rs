@@ -7,7 +7,7 @@ use core::{mem, ptr, ptr::NonNull};
 use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
 use verbena_wire::Remote;
 
-use crate::{bindings, qp::Pd, Direction};
+use crate::{bindings, memory::Mapping, verbs::Pd, Direction};
 
 /// A memory region that is registered anew, under a new key, for each use.
 ///
@@ -34,18 +34,13 @@ impl Mr {
     }
 
     /// Points the region at a mapped list. The result opens it to the peer, once posted, for
-    /// data in `direction` only. It fails if the list has gaps or too many pages.
+    /// data in the list's direction only. It fails if the list has gaps or too many pages.
     ///
     /// # Safety
     ///
-    /// The region's last key must be dead. The list must have `entries` mapped entries.
-    pub(crate) unsafe fn map(
-        &mut self,
-        list: *mut bindings::scatterlist,
-        entries: c_int,
-        direction: Direction,
-    ) -> Result<(KeyChange, Remote)> {
-        let mr = self.raw.as_ptr();
+    /// The region's last key must be dead.
+    pub(crate) unsafe fn map(&mut self, mapping: &Mapping) -> Result<(KeyChange, Remote)> {
+        let (mr, (list, entries)) = (self.raw.as_ptr(), mapping.list());
         // SAFETY: By the caller's promise, the device is not using the region.
         let remote = unsafe {
             if bindings::ib_map_mr_sg(mr, list, entries, ptr::null_mut(), PAGE_SIZE as c_uint)
@@ -59,14 +54,20 @@ impl Mr {
                 address: (*mr).iova,
             }
         };
-        let access = match direction {
+        let write = bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE;
+        let access = match mapping.direction() {
             Direction::ToDevice => bindings::IB_ACCESS_REMOTE_READ,
-            Direction::FromDevice => {
-                bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE
-            }
+            Direction::FromDevice => write,
+            Direction::Both => bindings::IB_ACCESS_REMOTE_READ | write,
         };
         let key = remote.key;
         Ok((KeyChange::Register { mr, key, access }, remote))
+    }
+
+    /// Gives the first byte of what has just been mapped its offset in its page as its address.
+    pub(crate) fn start_in_first_page(&mut self) {
+        // SAFETY: The region is ours. The driver reads the field when the change is posted.
+        unsafe { (*self.raw.as_ptr()).iova %= PAGE_SIZE as u64 }
     }
 }
 
@@ -88,6 +89,12 @@ pub(crate) enum KeyChange {
 }
 
 impl KeyChange {
+    pub(crate) fn allow_atomics(&mut self) {
+        if let Self::Register { access, .. } = self {
+            *access |= bindings::IB_ACCESS_REMOTE_ATOMIC;
+        }
+    }
+
     pub(crate) fn request(&self) -> bindings::ib_reg_wr {
         // SAFETY: Zero is valid for every field.
         let mut request: bindings::ib_reg_wr = unsafe { mem::zeroed() };

@@ -20,7 +20,7 @@ pub struct Protocol {
     ///
     /// [`Connection::established`]: crate::Connection::established
     pub handshake: &'static str,
-    /// Its settings, at most eight.
+    /// Its settings, at most twelve.
     pub settings: &'static [&'static Setting],
 }
 
@@ -82,5 +82,8 @@ impl Drop for Registered {
             |connection| Arc::ptr_eq(&connection.member, &self.member),
             |connection| connection.close(),
         );
+        for adapter in &self.member.core.lists.lock().adapters {
+            adapter.device.sharing.lock().release(&self.member);
+        }
     }
 }

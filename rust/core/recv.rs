@@ -21,8 +21,9 @@ use crate::{
     dma::{Direction, Region},
     kept::Claim,
     link::Queues,
-    qp::{Completion, RECEIVE},
+    qp::RECEIVE,
     slab::{Fifo, Handle},
+    verbs::Completion,
     Invalidated, Keeper, Received, Setting,
 };
 
@@ -219,12 +220,20 @@ impl Stock {
     }
 
     /// Takes back the buffers that are no longer kept, oldest first.
-    fn reclaim(&mut self) {
+    ///
+    /// With `mark` of them kept, the oldest goes to the back, so that it holds up no others.
+    fn reclaim(&mut self, mark: u32) {
         // SAFETY: A slot's claim is on its own buffer.
         let has_lapsed = |slot: &Slot| unsafe { slot.claim.has_lapsed() };
         while let Some(mut slot) = self.claimed.pop_if(has_lapsed) {
             slot.claim = Claim::default();
             self.spend(slot);
+        }
+        if let Some(slot) = (self.claimed.len() >= mark)
+            .then(|| self.claimed.pop())
+            .flatten()
+        {
+            self.claimed.push_back(slot);
         }
     }
 
@@ -256,6 +265,8 @@ pub(crate) struct Receiver {
     pub(crate) kept: Atomic<u32>,
     /// The number of the message that the handler has put off, or zero.
     pub(crate) held: Atomic<u64>,
+    /// The buffers that were kept, when that was last looked at.
+    pub(crate) lent: Atomic<u32>,
     pub(crate) peak: Atomic<u32>,
     pub(crate) size: Atomic<usize>,
     pub(crate) messages: Atomic<u64>,
@@ -282,6 +293,7 @@ impl Receiver {
             wanted: Atomic::new(0),
             kept: Atomic::new(0),
             held: Atomic::new(0),
+            lent: Atomic::new(0),
             peak: Atomic::new(0),
             size: Atomic::new(0),
             messages: Atomic::new(0),
@@ -333,7 +345,8 @@ impl Receiver {
         let mark = self.wanted.load(Relaxed).min(depth);
         let goal = refill::stock(mark, depth);
 
-        stock.reclaim();
+        stock.reclaim(mark);
+        self.lent.store(stock.claimed.len(), Relaxed);
         if stock.level() < mark {
             stock.post(queues, goal, essential)?;
             self.peak

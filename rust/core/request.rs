@@ -12,11 +12,12 @@ use crate::{
     dma::{Direction, Region},
     link::Queues,
     mr::KeyChange,
+    piece::MappedPiece,
     qp::Qp,
     rw::{Step, Transfer},
     send::Chain,
     slab::Handle,
-    Buffer, Link, Pages,
+    Atomic, Buffer, Link, Pages, Piece,
 };
 
 /// A message of up to this many bytes needs no allocation.
@@ -24,6 +25,9 @@ const SHORT_MESSAGE: usize = 192;
 
 /// The most scatter entries in one message.
 pub(crate) const MESSAGE_SGES: usize = 8;
+
+/// The most pieces that can be spliced into one.
+pub const SPLICED: usize = 2;
 
 /// One request on a send queue: a transfer, a message, or the one and then the other.
 ///
@@ -45,6 +49,17 @@ pub(crate) struct Wr {
     invalidate: Option<u32>,
     /// In place of a message, an empty RDMA Write, which only a live peer acknowledges.
     pub(crate) probe: bool,
+    /// In place of either, an atomic operation, its word, and where its result goes.
+    pub(crate) atomic: Option<(Atomic, Remote, MappedPiece)>,
+    /// What the handler is told when it has completed.
+    pub(crate) report: Option<u32>,
+    /// Whether the message must wake a peer that waits for solicited ones.
+    pub(crate) solicits: bool,
+    /// Whether the message waits for earlier RDMA Reads.
+    fence: bool,
+    /// What goes into the message at `splice_at`, from where it is.
+    spliced: [Option<MappedPiece>; SPLICED],
+    splice_at: u32,
     /// It grows to fit the longest message that the handle has carried.
     message: Region,
     /// The loan that cannot be returned before this request has completed.
@@ -57,7 +72,8 @@ pub(crate) struct Wr {
     pub(crate) sges: [bindings::ib_sge; MESSAGE_SGES],
     pub(crate) attached: usize,
     key_wr: Opaque<bindings::ib_reg_wr>,
-    send: Opaque<bindings::ib_rdma_wr>,
+    /// This is the largest of the requests that it can be.
+    send: Opaque<bindings::ib_atomic_wr>,
 }
 
 // SAFETY: Its pointers lead only to what it, or a later request on the same queue, owns.
@@ -74,6 +90,12 @@ impl Wr {
             message_len: 0,
             invalidate: None,
             probe: false,
+            atomic: None,
+            report: None,
+            solicits: false,
+            fence: false,
+            spliced: [const { None }; SPLICED],
+            splice_at: 0,
             message: Self::region(queues, SHORT_MESSAGE, gfp)?,
             loan: None,
             registers: None,
@@ -102,9 +124,12 @@ impl Wr {
 
     /// The slots that it takes in the send queue.
     pub(crate) fn slots(&self) -> u32 {
-        self.step.chain.len()
-            + u32::from(self.key_change.is_some())
-            + u32::from(self.message_len > 0 || self.probe)
+        self.step.chain.len() + u32::from(self.key_change.is_some()) + u32::from(self.sends())
+    }
+
+    /// Whether it ends in a message, or in what takes the place of one.
+    fn sends(&self) -> bool {
+        self.message_len > 0 || self.probe || self.atomic.is_some()
     }
 
     pub(crate) fn attached_len(&self) -> u32 {
@@ -135,20 +160,27 @@ impl Wr {
                 chain.push(self.key_wr.get().cast());
             }
         }
-        if self.message_len == 0 && !self.probe {
+        if !self.sends() {
             return;
         }
         // SAFETY: The request is ours, and zero is valid for it.
-        let send = unsafe {
+        let request = unsafe {
             self.send.get().write_bytes(0, 1);
-            &mut (*self.send.get()).wr
+            &mut *self.send.get()
         };
         if self.probe {
-            send.opcode = bindings::IB_WR_RDMA_WRITE;
+            request.wr.opcode = bindings::IB_WR_RDMA_WRITE;
+        } else if let Some((operation, word, result)) = &self.atomic {
+            operation.describe(*word, request);
+            self.sges[0] = result.entry(qp.lkey);
+            (request.wr.sg_list, request.wr.num_sge) = (self.sges.as_mut_ptr(), 1);
         } else {
             self.sges[0] = self.message.hand_over(qp.lkey);
+            self.describe_splice(qp.lkey);
+            let send = &mut request.wr;
             send.sg_list = self.sges.as_mut_ptr();
             send.num_sge = 1 + self.attached as c_int;
+            send.send_flags = bindings::IB_SEND_FENCE as c_int * c_int::from(self.fence);
             send.ex.invalidate_rkey = self.invalidate.unwrap_or(0);
             send.opcode = match self.invalidate {
                 Some(_) => bindings::IB_WR_SEND_WITH_INV,
@@ -159,12 +191,35 @@ impl Wr {
         unsafe { chain.push(self.send.get().cast()) };
     }
 
+    /// Cuts the message's entry in two, with the spliced pieces in between.
+    fn describe_splice(&mut self, lkey: u32) {
+        if self.spliced[0].is_none() {
+            return;
+        }
+        let mut rest = self.sges[0];
+        self.message_len = self.splice_at.min(rest.length);
+        self.sges[0].length = self.message_len;
+        rest.addr += u64::from(self.message_len);
+        rest.length -= self.message_len;
+
+        let pieces = self.spliced.iter().flatten().map(|piece| piece.entry(lkey));
+        self.attached = 0;
+        for entry in Iterator::chain(pieces, Some(rest).filter(|rest| rest.length > 0)) {
+            self.attached += 1;
+            self.sges[self.attached] = entry;
+        }
+    }
+
     /// Empties a handle whose step is released. It returns the transfer, if there was one.
     pub(crate) fn reset(&mut self) -> Option<Transfer> {
         self.signal = false;
         self.message_len = 0;
         self.invalidate = None;
         self.probe = false;
+        self.atomic = None;
+        self.report = None;
+        (self.solicits, self.fence) = (false, false);
+        self.spliced.iter_mut().for_each(|piece| *piece = None);
         self.loan = None;
         self.registers = None;
         self.key_change = None;
@@ -226,6 +281,44 @@ impl<'a> Request<'a> {
         }
         // SAFETY: A handle comes to a `Request` new, or after its last use has completed.
         Ok(unsafe { wr.message.claim(len) })
+    }
+
+    /// Whether the send queue has the scatter entries for [`Self::splice`].
+    pub fn can_splice(&self) -> bool {
+        self.link.queues().qp.send_sges as usize >= SPLICED + 2
+    }
+
+    /// Has the device take `pieces` from where they are, and send them `position` bytes, which
+    /// is not zero, into the message. It takes the place of any attachment.
+    ///
+    /// They are read at some time after posting, and the reader of a reply knows that they were.
+    pub fn splice(&mut self, position: u32, pieces: [Option<Piece>; SPLICED]) -> Result {
+        if position == 0 || !self.can_splice() {
+            return Err(EINVAL);
+        }
+        let (device, wr) = (&self.link.queues().device, &mut **self.wr);
+        wr.splice_at = position;
+        for (place, piece) in wr.spliced.iter_mut().zip(pieces.into_iter().flatten()) {
+            // SAFETY: As in `Wr::region`.
+            *place = Some(unsafe { MappedPiece::new(device, piece, Direction::ToDevice) }?);
+        }
+        Ok(())
+    }
+
+    /// Has the message, or a later one with the same doorbell, wake a peer that waits for
+    /// solicited ones.
+    pub fn solicit(&mut self) {
+        self.wr.solicits = true;
+    }
+
+    /// Holds the message back until earlier RDMA Reads are complete.
+    pub fn fence(&mut self) {
+        self.wr.fence = true;
+    }
+
+    /// Has [`Handler::completed`](crate::Handler::completed) hear `tag` once the request is done.
+    pub fn report(&mut self, tag: u32) {
+        (self.wr.report, self.wr.signal) = (Some(tag), true);
     }
 
     /// Has the message invalidate one of the peer's keys.
@@ -292,7 +385,7 @@ impl<'a> Request<'a> {
         self.read(transfer, false);
     }
 
-    /// Fills `pages` out of the peer's memory, ahead of a [`Self::fetch`] that must follow.
+    /// Fills `pages` out of the peer's memory. It is queued as by [`Self::post_more`].
     pub fn fetch_pages(self, pages: Pages, from: Remote) {
         self.read(Transfer::of_pages(pages, from, Direction::FromDevice), true);
     }

@@ -90,14 +90,19 @@ impl Transfer {
 
     /// How many extents the next step takes, and whether they are the last.
     pub(crate) fn next_step(&mut self, stride: Stride) -> (usize, bool) {
-        let mut pages = 0;
+        // A memory region can have no gap, and some devices need one for any long read.
+        let (mut pages, mut last_end) = (0, None);
         let fitting = self.store.extents()[self.left.clone()]
             .iter()
             .take(stride.entries)
             .take_while(|extent| {
-                pages += (extent.offset as usize % PAGE_SIZE + extent.length as usize)
-                    .div_ceil(PAGE_SIZE);
-                pages <= stride.pages
+                let start = extent.offset as usize % PAGE_SIZE;
+                let end = start + extent.length as usize;
+                pages += end.div_ceil(PAGE_SIZE);
+                let gap = last_end
+                    .replace(end)
+                    .is_some_and(|last| last % PAGE_SIZE + start > 0);
+                pages <= stride.pages && !gap
             });
         let count = fitting.count().max(1);
         (count, count >= self.left.len())

@@ -4,14 +4,11 @@
 
 use core::ptr;
 
-use kernel::{
-    new_spinlock_irq,
-    prelude::*,
-    sync::{SpinLockIrq, SpinLockIrqGuard},
-};
+use kernel::{prelude::*, static_lock_class};
 use verbena_wire::ledger::{Ledger, Ticket, SIGNAL_REQUESTS};
 
 use crate::{
+    bh::{SpinLockBh, SpinLockBhGuard},
     bindings,
     dma::Direction,
     link::{Queues, RETRY},
@@ -146,7 +143,7 @@ struct State {
     counts: Counts,
 }
 
-type Guard<'a> = SpinLockIrqGuard<'a, State>;
+type Guard<'a> = SpinLockBhGuard<'a, State>;
 
 /// Posts requests in order, and keeps each until the device is done with it.
 ///
@@ -155,7 +152,7 @@ type Guard<'a> = SpinLockIrqGuard<'a, State>;
 #[pin_data]
 pub(crate) struct Sender {
     #[pin]
-    state: SpinLockIrq<State>,
+    state: SpinLockBh<State>,
 }
 
 impl Sender {
@@ -174,7 +171,7 @@ impl Sender {
             counts: Counts::default(),
         };
         pin_init!(Self {
-            state <- new_spinlock_irq!(state, "Sender::state"),
+            state <- SpinLockBh::new(state, c"Sender::state", static_lock_class!()),
         })
     }
 
@@ -263,7 +260,7 @@ impl Sender {
             if let Some((loans, tag)) = queues.loans.as_ref().zip(wr.loan) {
                 loans.request_done(tag);
             }
-            let transfer = wr.reset();
+            let (report, transfer) = (wr.report, wr.reset());
             emptied.push_back(wr);
             if let Some(Transfer {
                 store: Store::Buffer(buffer),
@@ -275,6 +272,9 @@ impl Sender {
                 // The handler may need a handle, and these may be the only ones.
                 self.keep(&mut self.state.lock(), &mut emptied);
                 queues.handler.fetched(link, tag, buffer);
+            }
+            if let Some(tag) = report {
+                queues.handler.completed(tag);
             }
         }
         state = self.state.lock();
@@ -357,6 +357,7 @@ impl Sender {
         let mut chain = Chain::new();
         // A completion that someone needs, and that the end of the chain can give as well.
         let mut owed = None;
+        let mut last_solicited = ptr::null_mut();
 
         while let Some(wr) = state.waiting.front().filter(|wr| wr.is_prepared()) {
             let reads = wr.step.direction() == Some(Direction::FromDevice);
@@ -375,6 +376,10 @@ impl Sender {
             wr.ticket = ticket;
             // SAFETY: The handle goes to `posted`, which nobody can touch before the unlock.
             unsafe { wr.link(&mut chain, qp) };
+
+            if wr.solicits && wr.message_len > 0 {
+                last_solicited = chain.last;
+            }
 
             let counts = &mut state.counts;
             let signal = wr.signal || reads || wr.step.registers || state.ledger.signal_due();
@@ -410,6 +415,10 @@ impl Sender {
             state.ledger.signal();
             state.counts.signals += 1;
         }
+        // SAFETY: It is null, or in the chain.
+        if let Some(send) = unsafe { last_solicited.as_mut() } {
+            send.send_flags |= bindings::IB_SEND_SOLICITED as c_int;
+        }
         state.counts.doorbells += 1;
         state.counts.peak_slots = state.counts.peak_slots.max(state.ledger.in_use());
         // SAFETY: `posted` keeps the whole chain until it completes or the queue pair is gone,
@@ -440,6 +449,11 @@ impl Sender {
     /// The number of requests that wait for room.
     pub(crate) fn waiting(&self) -> u32 {
         self.state.lock().waiting.len()
+    }
+
+    pub(crate) fn unfinished(&self) -> u32 {
+        let state = self.state.lock();
+        state.waiting.len() + state.posted.len()
     }
 
     pub(crate) fn waiting_bytes(&self) -> u64 {

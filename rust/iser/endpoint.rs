@@ -111,12 +111,7 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn connect(protocol: &Registration, peer: SocketAddr) -> Result<Arc<Self>> {
-        let dial = Dial {
-            net: Net::current()?,
-            peer,
-            reserved_port: false,
-            pause: 0,
-        };
+        let dial = Dial::new(Net::current()?, peer);
         Connection::connect(protocol, dial, |connection| {
             let init = pin_init!(Self {
                 connection: connection.clone(),
@@ -144,6 +139,7 @@ impl Endpoint {
                     transfers: 0,
                     atomic: true,
                     send_sges: 16,
+                    peers: false,
                     handshake_timeout: LOGIN_LIMIT,
                 },
                 private_data,

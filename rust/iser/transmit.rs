@@ -66,7 +66,7 @@ pub(crate) fn command(link: &Link<'_>, mut command: Command<'_>) -> Result {
         match direction {
             Direction::FromDevice => buffers.read = place,
             // Linux's and tgt's targets read from the very address that they are given.
-            Direction::ToDevice => buffers.write = place.map(|place| place.advance(unasked)),
+            _ => buffers.write = place.map(|place| place.advance(unasked)),
         }
     }
 

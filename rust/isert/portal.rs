@@ -129,6 +129,7 @@ impl Acceptor for Door {
                 transfers: TRANSFERS * SG_TABLESIZE.get_u32().div_ceil(256),
                 atomic: false,
                 send_sges: 16,
+                peers: false,
                 handshake_timeout: LOGIN_TIMEOUT.get_u32() * 1000,
             },
             private_data,

@@ -75,10 +75,9 @@ impl Client {
         self.record.pause.store(next, Relaxed);
 
         let dial = Dial {
-            net,
-            peer,
             reserved_port,
             pause,
+            ..Dial::new(net, peer)
         };
         Connection::connect(&self.protocol, dial, |connection| {
             let channel = Channel::new(connection.clone(), self.record.clone(), self.slots, xprt)?;

@@ -16,6 +16,7 @@ mod bindings;
 mod client;
 #[allow(unsafe_code)]
 mod glue;
+mod inline;
 mod plain;
 mod server;
 

@@ -10,7 +10,6 @@ mod callback;
 mod door;
 mod endpoint;
 mod reply;
-mod ring;
 
 pub(crate) use call::Call;
 pub(crate) use door::Door;

@@ -179,7 +179,8 @@ counts() {
 		call server put "$SYSCTL/svc_rdma/rdma_stat_$name" 0
 	done
 	serve_and_mount vers=3 noacl
-	assert_eq "$(changes "${write[@]}" bs=4096)" "0 0 0 0 4096" "the counts for a small write"
+	assert_eq "$(changes "${write[@]}" bs=4096)" "0 0 0 0 0" "the counts for a small write"
+	assert_eq "$(changes "${write[@]}" bs=512)" "0 0 0 0 512" "the counts for a tiny write"
 	assert_eq "$(changes "${read[@]}" bs=4096)" "0 0 0 0 0" "the counts for a small read"
 	assert_eq "$(changes "${write[@]}" bs=20000)" "1 0 0 0 0" "the counts for a large write"
 	assert_eq "$(changes "${read[@]}" bs=30000)" "0 1 30000 20000 0" "the counts for a large read"

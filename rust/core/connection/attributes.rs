@@ -51,6 +51,8 @@ attributes!(pub(super) ATTRIBUTES, |this: &Connection| {
     c"receive_queue_depth" => this.figure(|queues| queues.qp.depths.receive),
     c"receive_queue_mark" => this.figure(|queues| queues.receiver.kept.load(Relaxed)),
     c"receive_queue_peak" => this.figure(|queues| queues.receiver.peak.load(Relaxed)),
+    c"receives_lent" => this.figure(|queues| queues.receiver.lent.load(Relaxed)),
+    c"queued_bytes" => this.figure(|queues| queues.handler.queued_bytes()),
     c"receive_size" => this.figure(|queues| queues.receiver.size.load(Relaxed)),
     c"buffer_bytes" => this.link().map_or(0, |link| link.buffer_bytes()),
     c"messages_received" => this.figure(|queues| queues.receiver.messages.load(Relaxed)),

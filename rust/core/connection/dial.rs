@@ -15,7 +15,7 @@ use super::{Connection, Parts, State};
 use crate::{
     address::Net,
     bindings,
-    cm::{CmId, Event},
+    cm::{CmId, Event, Reads, RETRIES},
     work, Registration, Terms,
 };
 
@@ -26,12 +26,21 @@ const STALE_RETRIES: u32 = 4;
 /// The ports that only root can bind, less those that sunrpc leaves to well-known services.
 const RESERVED_PORTS: Range<u16> = 665..1024;
 
-/// Where to connect to, and how. The route picks the source address.
+/// Where to connect to, and how.
 pub struct Dial {
     /// The namespace to connect from.
     pub net: Net,
     /// The peer's address.
     pub peer: SocketAddr,
+    /// Our address, with any port. Without one, the route picks it.
+    pub source: Option<SocketAddr>,
+    /// The type of service, whose low four bits are also the service level. Zero leaves both
+    /// to the fabric.
+    pub service: u8,
+    /// How often the adapters send a packet again before they give up: at most 7.
+    pub retries: u8,
+    /// Whether a failure to connect goes unrecorded, for one of many tries.
+    pub quiet: bool,
     /// Whether to connect from a port below 1024.
     pub reserved_port: bool,
     /// How long to wait first.
@@ -39,6 +48,20 @@ pub struct Dial {
 }
 
 impl Dial {
+    /// A connection to `peer`, at once and in the usual way.
+    pub fn new(net: Net, peer: SocketAddr) -> Self {
+        Self {
+            net,
+            peer,
+            source: None,
+            service: 0,
+            retries: RETRIES,
+            quiet: false,
+            reserved_port: false,
+            pause: 0,
+        }
+    }
+
     /// Starts at random: the peer may still remember the last connection's port.
     fn bind_reserved_port(&self, id: &CmId) -> Result {
         let any: IpAddr = match self.peer {
@@ -111,7 +134,9 @@ impl Connection {
                 let dial = parts.dial.as_ref().ok_or(EINVAL)?;
                 // SAFETY: By the invariant. Only the supervisor drops the id.
                 let id = parts.id.insert(unsafe { CmId::new(&dial.net, self) }?);
-                if dial.reserved_port {
+                if let Some(source) = dial.source {
+                    id.bind(source)?;
+                } else if dial.reserved_port {
                     dial.bind_reserved_port(id)?;
                 }
                 id.resolve_address(self.peer)
@@ -119,15 +144,18 @@ impl Connection {
             Step::Route => {
                 self.settle(parts)?;
                 self.begin_stage("route");
-                parts.id.as_ref().ok_or(EINVAL)?.resolve_route()
+                let (id, dial) = parts.id.as_ref().zip(parts.dial.as_ref()).ok_or(EINVAL)?;
+                id.resolve_route(dial.service)
             }
             Step::Connect => {
                 self.begin_stage("connect");
-                let most = self.settle(parts)?.limits().max_qp_rd_atom;
-                let read_depth = most.try_into().unwrap_or(u8::MAX);
-                self.build(parts, read_depth)?;
+                self.settle(parts)?;
+                let (id, dial) = parts.id.as_ref().zip(parts.dial.as_ref()).ok_or(EINVAL)?;
+                id.set_service_level(dial.service);
+                let retries = dial.retries;
+                let reads = self.build(parts, Reads::ALL)?;
                 let (id, terms) = parts.id.as_ref().zip(parts.terms.as_ref()).ok_or(EINVAL)?;
-                id.connect(&terms.private_data, read_depth)
+                id.connect(&terms.private_data, reads, retries)
             }
             Step::Open => {
                 parts.joined = true;

@@ -7,11 +7,14 @@ use kernel::{prelude::*, sync::Arc};
 use super::{attributes::ATTRIBUTES, Connection, Parts, Place, State};
 use crate::{
     cache::Account,
-    cm::{Event, Incoming},
+    cm::{Event, Incoming, Reads},
     device::Device,
+    domain::Sharing,
     failure::Name,
     link::Queues,
+    poll::Polling,
     qp::{Depths, Qp},
+    verbs::Pd,
     Acceptor, Offer, Terms,
 };
 
@@ -47,15 +50,14 @@ impl Connection {
         let offer = Offer {
             private_data: event.private_data(),
             can_invalidate: device.can_invalidate(),
+            interface: parts.id.as_ref().ok_or(EINVAL)?.interface(),
         };
         Self::adopt(this, parts, acceptor.accept(this, &offer)?)?;
 
-        let most = device.limits().max_qp_init_rd_atom;
-        let read_depth = event.read_depth().min(most.try_into().unwrap_or(u8::MAX));
-        this.build(parts, read_depth)?;
+        let reads = this.build(parts, event.reads())?;
         this.open(parts);
         let (id, terms) = parts.id.as_ref().zip(parts.terms.as_ref()).ok_or(EINVAL)?;
-        id.accept(&terms.private_data, read_depth)?;
+        id.accept(&terms.private_data, reads)?;
         parts.joined = true;
         Ok(())
     }
@@ -108,7 +110,9 @@ impl Connection {
     }
 
     /// Makes the queues of a settled connection, and posts the first receives.
-    pub(super) fn build(&self, parts: &mut Parts, read_depth: u8) -> Result {
+    ///
+    /// Returns as many of the `offered` RDMA Reads as the device has and the connection needs.
+    pub(super) fn build(&self, parts: &mut Parts, offered: Reads) -> Result<Reads> {
         let (id, terms) = parts.id.as_ref().zip(parts.terms.as_ref()).ok_or(EINVAL)?;
         let device = self.place.as_ref().ok_or(EINVAL)?.device.clone();
         let (handler, shape) = (terms.handler.clone(), terms.shape);
@@ -119,21 +123,47 @@ impl Connection {
             sges: shape.send_sges,
         };
 
-        let account = Account::new(device.cache.clone())?;
+        let limit = |offered: u8, most: u32, needed: bool| match needed || shape.peers {
+            true => offered.min(most.try_into().unwrap_or(u8::MAX)),
+            false => 0,
+        };
+        let limits = device.limits();
+        let reads = Reads {
+            issued: limit(offered.issued, limits.max_qp_init_rd_atom, !self.outgoing),
+            served: limit(offered.served, limits.max_qp_rd_atom, self.outgoing),
+        };
+        self.status.lock().route = id.route();
+
+        let pd = match shape.peers {
+            true => Sharing::pd(&device, &self.member)?,
+            // SAFETY: The domain goes into the queues, which the device outlasts.
+            false => unsafe { Pd::new(&device) }?,
+        };
+        let extras = (
+            Account::new(device.cache.clone(), self.id)?,
+            Polling::new()?,
+        );
         let room = KBox::<Queues>::new_uninit(GFP_KERNEL)?;
         // SAFETY: `settle` found the device from `id`. Nothing fails before the queue pair is
         // in `parts`, from where it is only dropped after the id.
-        let qp = unsafe { Qp::new(self, id, &device, depths) }?;
+        let qp = unsafe { Qp::new(self, id, (&device, pd), depths) }?;
         let core = self.member.core.clone();
+        // What a client shows as its depth is what it serves.
+        let read_depth = if reads.issued > 0 || shape.peers {
+            reads.issued
+        } else {
+            reads.served
+        };
         let Ok(queues) = room.write_pin_init(Queues::new(
-            qp, device, account, core, handler, shape, read_depth,
+            qp, device, extras, core, handler, shape, read_depth,
         ));
         let queues = parts.unopened.insert(queues);
 
         queues.sender.reserve(queues, 0)?;
         queues
             .receiver
-            .provide(queues, shape.receive_size, shape.receives, shape.receives)
+            .provide(queues, shape.receive_size, shape.receives, shape.receives)?;
+        Ok(reads)
     }
 
     /// Lets the transport and the poller use the queues.

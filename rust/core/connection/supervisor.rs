@@ -108,6 +108,7 @@ impl Connection {
             return Next::After(left);
         }
         let unconfirmed = core::mem::take(&mut status.unconfirmed);
+        let confirmed = core::mem::take(&mut status.confirmed) && state < State::Closing;
         let step = status.step.take().filter(|_| state == State::Connecting);
         drop(status);
 
@@ -122,7 +123,11 @@ impl Connection {
         let progress = this.link().and_then(|link| {
             // The block layer can end a batch without asking for its doorbell.
             link.ring();
-            link.queues().sender.progress()
+            if confirmed {
+                link.queues().handler.connected(&link, &[]);
+            }
+            // A handler can choose not to be woken for the completions that this waits for.
+            link.queues().sender.progress().inspect(|_| link.wake())
         });
         let timers = &mut parts.timers;
         match state {
@@ -185,9 +190,12 @@ impl Connection {
             terms,
             unopened,
             directory,
+            dial,
             ..
         } = parts;
-        self.record_failure();
+        if joined || dial.is_none_or(|dial| !dial.quiet) {
+            self.record_failure();
+        }
 
         // First, because a handler that is waiting for its back end can hold up the rest.
         if let (true, Some(id)) = (joined, &id) {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     glue::{Rqst, Xdr},
-    plain,
+    inline, plain,
 };
 
 /// The memory behind a call's segments, before it is lent.
@@ -97,7 +97,7 @@ impl Call {
         if room > 0 {
             let buffer = self.long_reply.insert(link.buffer(room)?);
             // A server can claim more than it wrote, and could get what was there in a later call.
-            buffer.zero();
+            buffer.scrub();
             exposure.add(0..room, back, |part| buffer.share(part))?;
         }
         Ok(())
@@ -215,8 +215,9 @@ impl Channel {
             segment: limits.segment,
         };
         let mut request = link.request()?;
+        let mut spliced = false;
         if offer.is_plain() {
-            self.compose(&mut request, &call, &rpc)?;
+            spliced = self.compose(&mut request, &call, &rpc, placing && rpc.placeable() > 0)?;
         } else {
             call.expose(link, limits, &rpc, &reply, &mut exposure)?;
             let inline: usize = call.inline(&rpc).iter().map(|part| part.len()).sum();
@@ -228,35 +229,41 @@ impl Channel {
         let call = state.calls[slot].insert(call);
         if !offer.is_plain() {
             let lent = call.lend(link, slot, &mut exposure);
-            if let Err(error) = lent.and_then(|()| self.compose(&mut request, call, &rpc)) {
+            if let Err(error) = lent.and_then(|()| self.compose(&mut request, call, &rpc, false)) {
                 self.connection
                     .abort(format_args!("cannot register a call's memory: {error:?}"));
                 return Err(ENOTCONN);
             }
         }
         request.post();
-        self.count(call, &rpc);
+        self.count(call, &rpc, spliced);
         Ok(())
     }
 
-    fn compose(&self, request: &mut Request<'_>, call: &Call, rpc: &Xdr<'_>) -> Result {
+    /// Returns whether the call's bulk data is sent from where it is.
+    fn compose(
+        &self,
+        request: &mut Request<'_>,
+        call: &Call,
+        rpc: &Xdr<'_>,
+        placing: bool,
+    ) -> Result<bool> {
         let encode = |room: &mut [u8]| {
             call.offer
                 .encode(room, call.xid, self.slots, rpc.bulk().start)
         };
-        let (header, parts) = (encode(&mut []) as usize, call.inline(rpc));
-        request.compose(header + parts[0].len() + parts[1].len(), |room| {
-            let (header, rest) = room.split_at_mut_checked(header).ok_or(EINVAL)?;
-            encode(header);
-            rpc.gather(parts, rest)
-        })
+        let header = encode(&mut []);
+        match call.offer.call {
+            Way::Inline if placing => inline::whole(request, header, encode, rpc),
+            _ => inline::parts(request, header, encode, rpc, call.inline(rpc)).map(|()| false),
+        }
     }
 
-    fn count(&self, call: &Call, rpc: &Xdr<'_>) {
+    fn count(&self, call: &Call, rpc: &Xdr<'_>, spliced: bool) {
         let (record, (reads, writes)) = (&self.record, call.offer.counts());
         match call.offer.call {
-            Way::Inline => record.add(Count::PulledUp, rpc.bulk().len() as u32),
-            Way::Placed => {}
+            Way::Inline if !spliced => record.add(Count::PulledUp, rpc.bulk().len() as u32),
+            Way::Inline | Way::Placed => {}
             Way::Long => record.add(Count::LongCalls, 1),
         }
         record.add(Count::ReadSegments, reads);

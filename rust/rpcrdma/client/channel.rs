@@ -14,7 +14,7 @@ use kernel::{
     time::Msecs,
 };
 use verbena_core::{
-    Buffer, Connection, Gate, Handler, Link, Received, Returned, Shape, Terms, Verdict,
+    Buffer, Connection, Gate, Handler, Link, Received, Returned, Shape, Terms, Verdict, SPLICED,
 };
 use verbena_wire::{
     refill,
@@ -141,7 +141,8 @@ impl Channel {
                 payload_offset: 0,
                 transfers: 0,
                 atomic: false,
-                send_sges: 1,
+                send_sges: SPLICED as u32 + 2,
+                peers: false,
                 handshake_timeout: CONNECT_LIMIT,
             },
             private_data,

@@ -26,6 +26,12 @@ use crate::bindings::{self, rpc_rqst, rpc_task, rpc_xprt, xprt_create};
 /// The room for most calls and their replies, bulk data apart.
 const BUFFER: usize = 2048;
 
+/// The room for nearly all others. NFSv4 allows for long names and labels among any attributes.
+const LARGE_BUFFER: usize = 16 << 10;
+
+/// How many of those a transport keeps.
+const LARGE_KEPT: usize = 16;
+
 /// The buffers that a transport always has, so that writeback needs no memory.
 const RESERVE: usize = 2;
 
@@ -99,7 +105,17 @@ impl Drop for Registered {
     }
 }
 
-type Spares = SpinLock<KVec<KVec<u8>>>;
+/// Idle buffers of both sizes. Neither list ever grows.
+struct Spares([KVec<KVec<u8>>; 2]);
+
+impl Spares {
+    fn of(&mut self, size: usize) -> Option<&mut KVec<KVec<u8>>> {
+        let class = [BUFFER, LARGE_BUFFER]
+            .iter()
+            .position(|&class| class == size);
+        self.0.get_mut(class?)
+    }
+}
 
 /// An `rpc_xprt` that is ours, and `T`, which does its work.
 ///
@@ -110,7 +126,7 @@ pub(super) struct Transport<T> {
     port: [c_char; 8],
     hex_port: [c_char; 8],
     hex_address: [c_char; 40],
-    spares: Pin<KBox<Spares>>,
+    spares: Pin<KBox<SpinLock<Spares>>>,
     owner: Arc<T>,
 }
 
@@ -147,6 +163,7 @@ impl<T> Transport<T> {
         for _ in 0..RESERVE {
             spares.push(KVec::with_capacity(BUFFER, GFP_KERNEL)?, GFP_KERNEL)?;
         }
+        let spares = Spares([spares, KVec::with_capacity(LARGE_KEPT, GFP_KERNEL)?]);
         let spares = KBox::pin_init(new_spinlock!(spares, "Transport::spares"), GFP_KERNEL)?;
         // sunrpc can replace this string, and then frees it with `kfree`.
         let mut name = KVec::from_elem(0, 64, GFP_KERNEL)?;
@@ -245,7 +262,7 @@ impl<T> Transport<T> {
         from_result(|| {
             // SAFETY: The request is the task's.
             let size = unsafe { buffer_size(rqst) };
-            let spare = (size == BUFFER).then(|| spares.lock().pop()).flatten();
+            let spare = spares.lock().of(size).and_then(KVec::pop);
             let buffer = spare.map_or_else(
                 || {
                     let _no_io = NoIo::enter();
@@ -271,9 +288,11 @@ impl<T> Transport<T> {
             let buffer = KVec::from_raw_parts((*rqst).rq_buffer.cast(), 0, buffer_size(rqst));
             (buffer, &(*(*rqst).rq_xprt.cast::<Self>()).spares)
         };
-        if buffer.capacity() == BUFFER {
-            let _surplus = spares.lock().push_within_capacity(buffer);
-        }
+        let size = buffer.capacity();
+        let _surplus = spares
+            .lock()
+            .of(size)
+            .map(|list| list.push_within_capacity(buffer));
     }
 
     /// Has `send` send a request, and turns its result into what sunrpc acts on.
@@ -319,7 +338,10 @@ fn print(room: &mut [c_char], text: fmt::Arguments<'_>) {
 /// The request must be valid, and have its sizes.
 unsafe fn buffer_size(rqst: *mut rpc_rqst) -> usize {
     // SAFETY: By the caller's promise.
-    unsafe { (*rqst).rq_callsize + (*rqst).rq_rcvsize }.max(BUFFER)
+    match unsafe { (*rqst).rq_callsize + (*rqst).rq_rcvsize } {
+        ..=BUFFER => BUFFER,
+        size => size.max(LARGE_BUFFER),
+    }
 }
 
 /// Fills the gaps in a reply's pages, which some callers leave to the transport.

@@ -5,7 +5,7 @@
 use core::{marker::PhantomData, ops::Range};
 
 use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
-use verbena_core::{Buffer, Pages};
+use verbena_core::{Buffer, Pages, Piece, SPLICED};
 
 use crate::bindings;
 
@@ -188,6 +188,21 @@ impl Xdr<'_> {
         }
         self.share_kvec(&mut pages, &part.tail[0])?;
         Ok(pages)
+    }
+
+    /// References to its bulk data, if that lies in few enough pages.
+    pub(crate) fn pieces(&self) -> Option<[Option<Piece>; SPLICED]> {
+        let (buf, page) = (self.buf(), PAGE_SIZE as u32);
+        let (mut start, end) = (buf.page_base, buf.page_base + buf.page_len);
+        let pieces = core::array::from_fn(|_| {
+            let (index, offset) = (start / page, start % page);
+            let len = Some((end - start).min(page - offset)).filter(|&len| len > 0)?;
+            start += len;
+            // SAFETY: By the invariant. The array covers `page_len`.
+            unsafe { Piece::new(buf.pages.add(index as usize).read().cast(), offset, len) }.ok()
+        });
+        let found: u32 = pieces.iter().flatten().map(Piece::size).sum();
+        (found == buf.page_len).then_some(pieces)
     }
 
     fn share_kvec(&self, pages: &mut Pages, kvec: &bindings::kvec) -> Result {

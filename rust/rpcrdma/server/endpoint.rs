@@ -10,7 +10,7 @@ use kernel::{
     time::Msecs,
 };
 use verbena_core::{
-    Buffer, Connection, Gate, Handler, Link, Offer, Received, Shape, Terms, Verdict,
+    Buffer, Connection, Gate, Handler, Link, Offer, Received, Ring, Shape, Terms, Verdict,
 };
 use verbena_wire::{
     refill,
@@ -20,7 +20,7 @@ use verbena_wire::{
     },
 };
 
-use super::{callback::Callbacks, ring::Ring, Call};
+use super::{callback::Callbacks, Call};
 use crate::{glue::Svc, MAX_CREDITS, MAX_REQUESTS, MAX_REQ_SIZE, SEND_DEPTH};
 
 /// How long a client may stay without making a call.
@@ -100,6 +100,7 @@ impl Endpoint {
             transfers: TRANSFERS,
             atomic: false,
             send_sges: SEND_SGES,
+            peers: false,
             handshake_timeout: FIRST_CALL_LIMIT,
         };
         let init = pin_init!(Self {

@@ -12,7 +12,10 @@ use verbena_wire::rpcrdma::{
 };
 
 use super::{Call, Endpoint};
-use crate::glue::{Bytes, Counter, Xdr};
+use crate::{
+    glue::{Bytes, Counter, Xdr},
+    inline,
+};
 
 /// The XID and the chunks of a call that has been admitted.
 fn chunks(message: &mut Bytes) -> Result<(u32, Body<'_>)> {
@@ -84,14 +87,13 @@ impl Endpoint {
         }
 
         let mut request = writes.last.map_or_else(|| link.request_wait(), Ok)?;
-        let inline = plan.long.map_or(plan.rest, |_| 0);
-        request.compose((plan.header + inline) as usize, |room| {
-            let (header, rest) = room
-                .split_at_mut_checked(plan.header as usize)
-                .ok_or(EINVAL)?;
-            plan.encode(header, xid, self.grant(link));
-            rpc.gather(plan.remainder().filter(|_| inline > 0), rest)
-        })?;
+        let encode = |room: &mut [u8]| plan.encode(room, xid, self.grant(link));
+        if plan.long.is_none() && plan.rest == rpc.len() {
+            inline::whole(&mut request, plan.header, encode, rpc)?;
+        } else {
+            let parts = plan.remainder().filter(|_| plan.long.is_none());
+            inline::parts(&mut request, plan.header, encode, rpc, parts)?;
+        }
         if let Some(key) = plan.key().filter(|_| self.agreement.invalidate) {
             request.invalidate(key);
         }

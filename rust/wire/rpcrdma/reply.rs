@@ -90,7 +90,7 @@ impl<'a> Plan<'a> {
 
     /// The parts of the reply that are left. A placed result's padding goes nowhere.
     #[inline]
-    pub fn remainder(&self) -> impl Iterator<Item = Range<u32>> + 'a {
+    pub fn remainder(&self) -> impl Iterator<Item = Range<u32>> + Clone + 'a {
         let marked = self.results.ranges.iter().take(self.results.count);
         let holes = marked.filter(|range| !range.is_empty()).cloned();
         holes

@@ -4,14 +4,16 @@
 
 use kernel::prelude::*;
 
-pub(super) struct Ring<T> {
+/// Values in the order in which they came.
+pub struct Ring<T> {
     places: KVVec<Option<T>>,
     first: usize,
     len: usize,
 }
 
 impl<T> Ring<T> {
-    pub(super) fn new(capacity: u32) -> Result<Self> {
+    /// An empty ring for `capacity` values. It sleeps.
+    pub fn new(capacity: u32) -> Result<Self> {
         let mut places = KVVec::with_capacity(capacity as usize, GFP_KERNEL)?;
         (0..capacity).try_for_each(|_| places.push(None, GFP_KERNEL))?;
         Ok(Self {
@@ -21,12 +23,13 @@ impl<T> Ring<T> {
         })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    /// Whether it holds nothing.
+    pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     /// Appends `value`, or hands it back if the ring is full.
-    pub(super) fn push(&mut self, value: T) -> Result<(), T> {
+    pub fn push(&mut self, value: T) -> Result<(), T> {
         let capacity = self.places.len();
         if self.len == capacity {
             return Err(value);
@@ -36,7 +39,18 @@ impl<T> Ring<T> {
         Ok(())
     }
 
-    pub(super) fn pop(&mut self) -> Option<T> {
+    /// Whether it can take no more.
+    pub fn is_full(&self) -> bool {
+        self.len == self.places.len()
+    }
+
+    /// The oldest value.
+    pub fn front(&self) -> Option<&T> {
+        self.places.get(self.first)?.as_ref()
+    }
+
+    /// Takes the oldest value.
+    pub fn pop(&mut self) -> Option<T> {
         let value = self.places.get_mut(self.first)?.take()?;
         self.first = (self.first + 1) % self.places.len();
         self.len -= 1;

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A transport's own scatterlists, and their DMA mappings.
+
+use core::{ops::Range, ptr::NonNull};
+
+use kernel::prelude::*;
+
+use crate::{bindings, device::Device, Direction, Pages};
+
+/// A scatterlist that can be lent, or exposed.
+pub struct Memory {
+    list: NonNull<bindings::scatterlist>,
+    entries: c_int,
+    direction: Direction,
+    /// What the list is in, unless the lender keeps that.
+    _pages: Option<Pages>,
+}
+
+// SAFETY: The pages belong to no thread.
+unsafe impl Send for Memory {}
+
+impl Memory {
+    /// # Safety
+    ///
+    /// The list must have `entries` entries and not be mapped. Once it is lent, the list and
+    /// its pages must stay, and be left to the device, until the loan is returned or the
+    /// exposure dropped.
+    pub unsafe fn new(
+        list: *mut kernel::bindings::scatterlist,
+        entries: u32,
+        direction: Direction,
+    ) -> Result<Self> {
+        Ok(Self {
+            list: NonNull::new(list.cast()).ok_or(EINVAL)?,
+            entries: entries.try_into()?,
+            direction,
+            _pages: None,
+        })
+    }
+
+    /// Memory that keeps itself. It may only be lent and recalled where sleeping is allowed.
+    pub fn from_pages(mut pages: Pages, direction: Direction) -> Result<Self> {
+        let list = pages.extents();
+        Ok(Self {
+            entries: list.len().try_into()?,
+            list: NonNull::from(list).cast(),
+            direction,
+            _pages: Some(pages),
+        })
+    }
+}
+
+/// [`Memory`] that is mapped for DMA.
+///
+/// # Invariants
+///
+/// `device` is present, and the list has `mapped` entries on it.
+pub(crate) struct Mapping {
+    memory: Memory,
+    mapped: c_int,
+    device: *mut bindings::ib_device,
+}
+
+// SAFETY: The DMA functions take any thread.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    /// # Safety
+    ///
+    /// The mapping must be dropped before `device` is removed.
+    pub(crate) unsafe fn new(device: &Device, memory: Memory) -> Result<Self> {
+        let (device, list) = (device.as_ptr(), memory.list.as_ptr());
+        // SAFETY: The list is valid and unmapped, by the promise of `Memory::new`.
+        match unsafe {
+            bindings::ib_dma_map_sg(device, list, memory.entries, memory.direction.as_raw())
+        } {
+            0 => Err(ENOMEM),
+            mapped => Ok(Self {
+                memory,
+                mapped,
+                device,
+            }),
+        }
+    }
+
+    /// The list, and the number of its mapped entries.
+    pub(crate) fn list(&self) -> (*mut bindings::scatterlist, c_int) {
+        (self.memory.list.as_ptr(), self.mapped)
+    }
+
+    pub(crate) fn direction(&self) -> Direction {
+        self.memory.direction
+    }
+
+    /// Hands the bytes to the CPU after `FromDevice`, and otherwise to the device.
+    pub(crate) fn sync(&self, data: Direction) {
+        let sync = match data {
+            Direction::FromDevice => bindings::ib_dma_sync_single_for_cpu,
+            _ => bindings::ib_dma_sync_single_for_device,
+        };
+        for (address, len) in self.entries() {
+            // SAFETY: By the invariant, the range is mapped.
+            unsafe {
+                sync(
+                    self.device,
+                    address,
+                    len as usize,
+                    self.direction().as_raw(),
+                )
+            }
+        }
+    }
+
+    /// The address and the length of each mapped entry.
+    fn entries(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
+        (0..self.mapped).scan(self.memory.list.as_ptr(), |next, _| {
+            let entry = *next;
+            // SAFETY: By the invariant, this is one of the mapped entries.
+            unsafe {
+                *next = bindings::sg_next(entry);
+                Some((bindings::sg_dma_address(entry), bindings::sg_dma_len(entry)))
+            }
+        })
+    }
+
+    /// Describes `range` in `sges`, and returns how many it took.
+    pub(crate) fn gather(
+        &self,
+        range: Range<u32>,
+        lkey: u32,
+        sges: &mut [bindings::ib_sge],
+    ) -> Result<usize> {
+        let (mut start, mut count) = (0, 0);
+        for (address, len) in self.entries() {
+            let (from, to) = (range.start.max(start), range.end.min(start + len));
+            if from < to {
+                *sges.get_mut(count).ok_or(EMSGSIZE)? = bindings::ib_sge {
+                    addr: address + u64::from(from - start),
+                    length: to - from,
+                    lkey,
+                };
+                count += 1;
+            }
+            start += len;
+            if start >= range.end {
+                return Ok(count);
+            }
+        }
+        Err(EINVAL)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let Memory {
+            list,
+            entries,
+            direction,
+            ..
+        } = self.memory;
+        // SAFETY: By the invariant.
+        unsafe {
+            bindings::ib_dma_unmap_sg(self.device, list.as_ptr(), entries, direction.as_raw())
+        }
+    }
+}

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Taking a connection's completions, and giving them to its handler.
+
+use kernel::{prelude::*, sync::atomic::Relaxed};
+
+use crate::{
+    bindings, link::RETRY, qp::RECEIVE, recv::Stock, send::Reported, verbs::Completion, work::Next,
+    Link, Verdict,
+};
+
+/// The completions taken at once.
+const BATCH: usize = 8;
+
+/// The batches in one run of the poller, after which other work gets the CPU.
+const BUDGET: u32 = 8;
+
+/// What belongs to whoever is polling.
+pub(crate) struct Polling {
+    room: [Completion; BATCH],
+    /// There has been an error. Receives may have been skipped, so no later completion counts.
+    failed: bool,
+}
+
+impl Polling {
+    pub(crate) fn new() -> Result<KBox<Self>> {
+        let room = [Completion::NONE; BATCH];
+        Ok(KBox::new(
+            Self {
+                room,
+                failed: false,
+            },
+            GFP_KERNEL,
+        )?)
+    }
+}
+
+impl Link<'_> {
+    /// Handles completions here and now, unless they are being handled already.
+    ///
+    /// It may sleep, and the [`Handler`](crate::Handler), which it calls, must not call it.
+    pub fn reap(&self) {
+        let polling = self.queues().polling.try_lock();
+        let next = polling.map(|mut polling| self.handle_completions(&mut polling, false));
+        if !matches!(next, None | Some(Next::Wait)) {
+            self.wake();
+        }
+    }
+
+    /// Has completions looked for soon, and [`Handler::polled`](crate::Handler::polled) asked.
+    pub fn wake(&self) {
+        self.connection().poller.kick();
+    }
+
+    /// The poller's work. `hung_up` says that no more will come from the peer.
+    pub(crate) fn poll(&self, hung_up: bool) -> Next {
+        if let Some(loans) = self.queues().loans.as_ref() {
+            loans.grow_if_short();
+        }
+        self.handle_completions(&mut self.queues().polling.lock(), hung_up)
+    }
+
+    fn handle_completions(&self, polling: &mut Polling, hung_up: bool) -> Next {
+        let (connection, queues) = (self.connection(), self.queues());
+        if polling.failed {
+            return Next::Stop;
+        }
+        let mut stock = queues.receiver.stock.lock();
+
+        for _ in 0..BUDGET {
+            let Ok(completions) = queues.qp.cq.poll(&mut polling.room) else {
+                connection.abort(format_args!("the adapter cannot be polled"));
+                return Next::Wait;
+            };
+            let mut reported = Reported::default();
+            let error = completions.iter().find(|completion| {
+                if completion.status() != bindings::IB_WC_SUCCESS {
+                    return true;
+                }
+                self.record(completion, &mut stock, &mut reported);
+                false
+            });
+
+            queues.sender.complete(self, reported);
+            let verdict = self.deliver(&mut stock);
+            queues
+                .receiver
+                .hold(&stock, matches!(verdict, Verdict::Later));
+            if let Some(error) = error {
+                self.report(error, &mut stock);
+                polling.failed = true;
+                return Next::Stop;
+            }
+            if completions.len() < BATCH {
+                if hung_up {
+                    connection.disconnected();
+                } else if queues.qp.cq.arm(queues.handler.polled(self)) {
+                    continue;
+                }
+                return match verdict {
+                    Verdict::Done => Next::Wait,
+                    Verdict::Later => Next::After(RETRY),
+                };
+            }
+        }
+        queues.handler.polled(self);
+        Next::After(0)
+    }
+
+    fn record(&self, completion: &Completion, stock: &mut Stock, reported: &mut Reported) {
+        let id = self.connection().id;
+        if completion.id() == RECEIVE {
+            stock.complete(completion);
+            self.queues().receiver.count(completion.bytes());
+            // SAFETY: It has no preconditions.
+            unsafe { bindings::trace_receive(id, completion.bytes()) };
+        } else if completion.id() != 0 {
+            reported.note(completion.id(), completion.is_read());
+            // SAFETY: It has no preconditions.
+            unsafe { bindings::trace_complete(id, completion.id()) };
+        }
+    }
+
+    /// Gives the handler the messages that have arrived, keeping the queue above its mark.
+    fn deliver(&self, stock: &mut Stock) -> Verdict {
+        let (connection, queues) = (self.connection(), self.queues());
+        while !connection.is_closing() {
+            if let Err(error) = queues.receiver.refill(queues, stock, 0) {
+                connection.abort(format_args!("the adapter refused a receive: {error:?}"));
+                break;
+            }
+            let Some(message) = stock.next(queues.receiver.kept.load(Relaxed)) else {
+                break;
+            };
+            match queues.handler.received(self, message) {
+                Verdict::Done => stock.consume(),
+                Verdict::Later => return Verdict::Later,
+            }
+        }
+        Verdict::Done
+    }
+
+    #[cold]
+    fn report(&self, error: &Completion, stock: &mut Stock) {
+        let (connection, status) = (self.connection(), error.status_name());
+        match (error.id(), error.status()) {
+            (_, bindings::IB_WC_WR_FLUSH_ERR) => connection.disconnected(),
+            (RECEIVE, bindings::IB_WC_LOC_LEN_ERR | bindings::IB_WC_LOC_QP_OP_ERR) => {
+                let size = stock.next_size();
+                connection.abort(format_args!(
+                    "long message: it does not fit {size} bytes ({status})"
+                ));
+            }
+            (RECEIVE, _) => connection.abort(format_args!("a receive failed: {status}")),
+            (_, bindings::IB_WC_RETRY_EXC_ERR) => {
+                connection.abort(format_args!("the peer does not answer ({status})"));
+            }
+            (_, code) => {
+                if code == bindings::IB_WC_REM_ACCESS_ERR {
+                    self.queues().handler.denied();
+                }
+                connection.abort(format_args!("a send or transfer failed: {status}"));
+            }
+        }
+    }
+}
