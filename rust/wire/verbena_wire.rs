@@ -20,6 +20,7 @@
 
 pub mod iser;
 pub mod ledger;
+pub mod rds;
 pub mod refill;
 pub mod rpcrdma;
 

@@ -3,7 +3,7 @@
 #
 # The benchmark as a library, for "run" and the demo. It includes the lab's.
 #
-# bench_protocol iser|nfs
+# bench_protocol iser|nfs|rds
 #	Chooses what to measure. It comes first.
 # bench_choose_pairings [PAIRING...]
 #	Sets BENCH_PAIRINGS to c-c and those, or to all whose modules are built.
@@ -15,7 +15,7 @@
 #	Ends any connection and makes one in that pairing. Sets BENCH_FILE.
 # bench_prove PAIRING
 #	Fails unless the loaded modules are the pairing's.
-# bench_fio KEY=VALUE... -- WARM-UP-MS MS ROW...
+# bench_work KEY=VALUE... -- WARM-UP-MS MS ROW...
 #	Runs rows on BENCH_FILE, and records a sample of each with those labels.
 
 # shellcheck source=scripts/lab/lab.sh
@@ -27,18 +27,10 @@
 # shellcheck source=tests/bench/memory.sh
 . /src/tests/bench/memory.sh
 
-guest_library /src/tests/bench/guest/fio.sh
-
 # The debug kernel's figures would say nothing about the modules.
 export LAB_KERNEL=stock
 
 BENCH_ALL_PAIRINGS='c-c ours-c c-ours ours-ours'
-# shellcheck disable=SC2034
-BENCH_PATTERNS='read|write|randread|randwrite|randrw'
-
-# What files.py does. These need a file system.
-BENCH_FILE_PATTERNS='getattr|create|readdir'
-
 bench_protocol() {
 	# shellcheck source=tests/bench/iser.sh
 	. "/src/tests/bench/$1.sh"
@@ -90,22 +82,14 @@ bench_prove() {
 	assert_module client "${PROTOCOL_MODULES[1]}" "${1#*-}"
 }
 
-bench_fio() {
-	local labels=() blocks=() names=() row limit sample
+bench_work() {
+	local labels=() sample
 
 	while [[ $1 != -- ]]; do
 		labels+=("$1")
 		shift
 	done
-	for row in "${@:4}"; do
-		if [[ $row =~ ^($BENCH_FILE_PATTERNS): ]]; then names+=("$row"); else blocks+=("$row"); fi
-	done
-	limit=$((300 + $# * $3 / 1000))
-	{
-		((!${#blocks[@]})) || call -t $limit client fio_measure "$BENCH_FILE" "$2" "$3" "${blocks[@]}"
-		((!${#names[@]})) ||
-			on -t $limit client /src/tests/bench/guest/files.py "${BENCH_FILE%/*}" "$2" "$3" "${names[@]}"
-	} | while read -r sample; do
+	protocol_work "${@:2}" | while read -r sample; do
 		bench_record "${labels[@]}" "$sample"
 	done
 }

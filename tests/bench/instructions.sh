@@ -18,7 +18,7 @@ instructions_of() {
 
 	bench_connect "$pairing"
 	bench_prove "$pairing"
-	bench_fio instructions "pairing=$pairing" -- \
+	bench_work instructions "pairing=$pairing" -- \
 		"$INSTRUCTIONS_WARM_UP_MS" "$INSTRUCTIONS_MS" "$@" "$@" "$@"
 }
 

@@ -29,16 +29,16 @@ memory_of() {
 	lab_start
 	# The first connection stays out of the count: it pays for what all of them share.
 	bench_connect "$1"
-	call client fio_touch "$BENCH_FILE"
+	protocol_touch "$BENCH_FILE"
 	each_guest call memory_watch
 	memory_record "$1" before
 
 	list=$(protocol_connect_more "$MEMORY_CONNECTIONS")
 	mapfile -t files <<<"$list"
-	call client fio_touch "${files[@]}"
+	protocol_touch "${files[@]}"
 	memory_record "$1" idle
 
-	call client fio_load "${files[@]}"
+	protocol_load "${files[@]}"
 	memory_record "$1" loaded
 }
 

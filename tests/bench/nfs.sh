@@ -4,9 +4,13 @@
 # All that the benchmark knows about NFS. iser.sh explains the names.
 # BENCH_INLINE sets the inline sizes of whichever modules are loaded.
 
+# shellcheck source=tests/bench/storage.sh
+. /src/tests/bench/storage.sh
+
 PROTOCOL_NAME="NFS 4.2${BENCH_INLINE:+ with $BENCH_INLINE bytes inline}"
 PROTOCOL_MODULES=(rpcrdma rpcrdma)
 PROTOCOL_SIDES=(server client)
+PROTOCOL_PATTERNS="$FIO_PATTERNS|$FILE_PATTERNS"
 PROTOCOL_ROWS=(randread:4k:1 randread:4k:32 randwrite:4k:1 randwrite:4k:32 read:512k:4 write:512k:4
 	getattr:0:8 create:4k:8 readdir:0:1)
 

@@ -22,7 +22,7 @@ measure_rates() {
 			say "rates, round $round of $rounds: $pairing"
 			bench_connect "$pairing"
 			bench_prove "$pairing"
-			bench_fio rate "pairing=$pairing" "round=$round" -- \
+			bench_work rate "pairing=$pairing" "round=$round" -- \
 				"$RATES_WARM_UP_MS" $((seconds * 1000)) "$@"
 			if [[ $pairing == c-c ]] && ! protocol_disconnect 2>/dev/null; then
 				say "rebooting: the kernel's own target can crash when its initiator logs out"

@@ -26,7 +26,7 @@ def heading(run: Sample) -> Iterator[str]:
     yield f"# {run['protocol'].replace('_', ' ')} over Soft-RoCE"
     yield paragraph(
         f"Linux {run['kernel']} in {run['cpus']}-CPU QEMU guests under "
-        f"{ACCELERATORS[run['accelerator']]}, with RAM-backed storage and no RDMA "
+        f"{ACCELERATORS[run['accelerator']]}, with any storage in RAM and no RDMA "
         f"hardware. A pairing names the {run['server']}, then the {run['client']}: "
         '"c" is the kernel\'s module and "ours" is Verbena\'s.'
     )

@@ -15,6 +15,7 @@ FILE_WORK = {
     "create": "create, write {} and remove",
     "readdir": "list 1,000 names",
 }
+DATAGRAM_WORK = {"stream": "{} stream", "pingpong": "{} round trip"}
 UNITS = {"k": (1 << 10, "KiB"), "m": (1 << 20, "MiB"), "": (1, "B")}
 
 
@@ -32,6 +33,8 @@ class Row:
         factor, unit = UNITS[size.removeprefix(number)]
         work = FILE_WORK.get(pattern, f"{{}} {PATTERNS.get(pattern, pattern)}")
         title = f"{work.format(f'{number} {unit}')}, depth {depth}"
+        if pattern in DATAGRAM_WORK:
+            title = DATAGRAM_WORK[pattern].format(f"{number} {unit}")
         return cls(title, int(number) * factor)
 
 

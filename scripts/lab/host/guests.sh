@@ -17,6 +17,8 @@
 #	VERBENA_ACCEL=kvm|tcg overrides the choice of accelerator.
 # lab_stop
 #	Pulls the plug.
+# lab_reboot
+#	Pulls it, and boots the guests again as they were.
 # lab_reset
 #	Leaves the running guests clean: restores the links and removes netem, calls
 #	the functions named in the array LAB_RESET_HOOKS, unloads the transports, and
@@ -83,6 +85,16 @@ lab_start() {
 		die "the guest $guest did not boot"
 	done
 	echo "${machine[*]}$append" >"$LAB_RUN/options"
+}
+
+lab_reboot() {
+	local accel flavour cpus memory append options
+
+	read -r accel flavour cpus memory append <"$LAB_RUN/options"
+	options=(--kernel "$flavour" --cpus "$cpus" --memory "$memory" ${append:+--append "$append"})
+	[[ $accel != icount ]] || options+=(--icount)
+	lab_stop
+	lab_start "${options[@]}"
 }
 
 guest_reset() {

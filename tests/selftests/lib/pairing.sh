@@ -3,6 +3,7 @@
 #
 # Cases between two guests' modules. It includes lib.sh and io.sh. The protocol defines
 # the array MODULE, with each guest's module, and end_sessions, which follows each case.
+# It may define enter_pairing, which comes before each.
 #
 # paired_case ENDS NAME FUNCTION [ARGUMENT...]
 #	Declares PAIRING.NAME for these pairings. VERBENA_PAIRINGS replaces them with
@@ -79,6 +80,7 @@ prepare_guest() {
 in_pairing() {
 	pairing=$1
 
+	! declare -F enter_pairing >/dev/null || enter_pairing
 	each_guest prepare_guest "$2"
 	"${@:3}"
 	defer end_sessions
