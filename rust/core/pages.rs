@@ -4,7 +4,7 @@
 
 use core::mem::MaybeUninit;
 
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::prelude::*;
 
 use crate::{bindings, buffer::RUN, work::NoIo};
 
@@ -84,12 +84,6 @@ impl Pages {
     #[inline]
     pub fn size(&self) -> u32 {
         self.len
-    }
-
-    /// The most pieces that `len` bytes of whole or partial pages come in.
-    #[inline]
-    pub fn pieces(len: u32) -> usize {
-        (len as usize).div_ceil(PAGE_SIZE) + 1
     }
 
     pub(crate) fn extents(&mut self) -> &mut [bindings::scatterlist] {

@@ -210,8 +210,8 @@ impl Wr {
         }
     }
 
-    /// Empties a handle whose step is released. It returns the transfer, if there was one.
-    pub(crate) fn reset(&mut self) -> Option<Transfer> {
+    /// Empties a handle whose step is released.
+    pub(crate) fn reset(&mut self) {
         self.signal = false;
         self.message_len = 0;
         self.invalidate = None;
@@ -224,7 +224,7 @@ impl Wr {
         self.registers = None;
         self.key_change = None;
         self.attached = 0;
-        self.transfer.take()
+        self.transfer = None;
     }
 }
 

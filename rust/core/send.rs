@@ -260,14 +260,15 @@ impl Sender {
             if let Some((loans, tag)) = queues.loans.as_ref().zip(wr.loan) {
                 loans.request_done(tag);
             }
-            let (report, transfer) = (wr.report, wr.reset());
+            let is_fetch = |transfer: &mut Transfer| transfer.direction == Direction::FromDevice;
+            let (report, fetched) = (wr.report, wr.transfer.take_if(is_fetch));
+            wr.reset();
             emptied.push_back(wr);
             if let Some(Transfer {
                 store: Store::Buffer(buffer),
-                direction: Direction::FromDevice,
                 tag,
                 ..
-            }) = transfer
+            }) = fetched
             {
                 // The handler may need a handle, and these may be the only ones.
                 self.keep(&mut self.state.lock(), &mut emptied);

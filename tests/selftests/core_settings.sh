@@ -95,6 +95,8 @@ documented() {
 
 	use_module server rpcrdma ours
 	defer unload_module server rpcrdma
+	use_module server rds_rdma ours
+	defer unload_module server rds_rdma
 	present=$({ call server attributes && call client attributes; } | sort -u)
 	described=$(grep -rh '^What:' /src/Documentation/ABI | awk '{ print $2 }' |
 		grep -E '^/sys/kernel/(verbena/.*/<id>|config/verbena/[^/]+)/[^/]+$' | sort -u)

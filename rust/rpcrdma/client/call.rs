@@ -103,13 +103,25 @@ impl Call {
         Ok(())
     }
 
-    /// Opens that memory to the server, ahead of whatever is posted next.
-    fn lend(&mut self, link: &Link<'_>, slot: usize, exposure: &mut Exposure) -> Result {
+    /// Opens that memory to the server. The last segment goes with the `message`, to be posted next.
+    fn lend(
+        &mut self,
+        link: &Link<'_>,
+        slot: usize,
+        exposure: &mut Exposure,
+        message: &mut Request<'_>,
+    ) -> Result {
         for (pages, direction) in exposure.parts.iter_mut().map_while(Option::take) {
-            let (len, mut request) = (pages.size(), link.request()?);
+            let (len, tag) = (pages.size(), first_tag(slot) + self.lent);
             let memory = Memory::from_pages(pages, direction)?;
-            let remote = request.lend(first_tag(slot) + self.lent, memory, true)?;
-            request.post_more();
+            let remote = if self.lent as usize + 1 == exposure.count {
+                message.lend(tag, memory, true)?
+            } else {
+                let mut request = link.request()?;
+                let remote = request.lend(tag, memory, true)?;
+                request.post_more();
+                remote
+            };
             self.lent += 1;
             let segment = Segment {
                 remote: remote.ok_or(EINVAL)?,
@@ -134,8 +146,8 @@ impl Call {
 }
 
 impl State {
-    fn free_slot(&mut self) -> Result<usize> {
-        if let Some(slot) = self.calls.iter().position(Option::is_none) {
+    fn free_slot(&mut self, xid: u32) -> Result<usize> {
+        if let Some(slot) = self.search(xid, Option::is_none) {
             return Ok(slot);
         }
         let _no_io = NoIo::enter();
@@ -158,7 +170,7 @@ impl Channel {
         }
 
         let state = &mut *self.state.lock();
-        if state.find(rqst.xid()).is_some() {
+        if rqst.is_repeated() && state.find(rqst.xid()).is_some() {
             self.connection
                 .abort(format_args!("a call had no reply in time"));
             return Err(ENOTCONN);
@@ -175,12 +187,14 @@ impl Channel {
         state.window.observe(state.credits.unanswered());
         link.want_receives(state.window.wanted_receives());
 
-        self.send_call(&link, limits, state, rqst)
+        let slot = state.free_slot(rqst.xid());
+        slot.and_then(|slot| self.send_call(&link, limits, (slot, &mut state.calls[slot]), rqst))
             .inspect_err(|&error| {
                 self.record.add(Count::FailedCalls, 1);
                 self.record.add(Count::Starved, (error == ENOMEM).into());
                 if error != ENOTCONN {
                     state.credits.untake();
+                    slot.into_iter().for_each(|slot| state.calls[slot] = None);
                 }
             })
     }
@@ -189,7 +203,7 @@ impl Channel {
         &self,
         link: &Link<'_>,
         limits: &Limits,
-        state: &mut State,
+        (slot, place): (usize, &mut Option<Call>),
         rqst: &mut Rqst<'_>,
     ) -> Result {
         let (xid, placing) = (rqst.xid(), rqst.allows_placement());
@@ -207,8 +221,7 @@ impl Channel {
         );
 
         // All that can run short comes first, while the call can still be taken back.
-        let slot = state.free_slot()?;
-        let mut call = Call::new(xid, offer);
+        let call = place.insert(Call::new(xid, offer));
         let mut exposure = Exposure {
             parts: [const { None }; SEGMENTS],
             count: 0,
@@ -217,18 +230,17 @@ impl Channel {
         let mut request = link.request()?;
         let mut spliced = false;
         if offer.is_plain() {
-            spliced = self.compose(&mut request, &call, &rpc, placing && rpc.placeable() > 0)?;
+            spliced = self.compose(&mut request, call, &rpc, placing && rpc.placeable() > 0)?;
         } else {
             call.expose(link, limits, &rpc, &reply, &mut exposure)?;
             let inline: usize = call.inline(&rpc).iter().map(|part| part.len()).sum();
             request.make_room(HEADER as usize + inline)?;
-            link.gather_requests(exposure.count as u32 + 1)?;
+            if exposure.count > 1 {
+                link.gather_requests(exposure.count as u32)?;
+            }
             self.gather_regions(link, exposure.count)?;
-        }
 
-        let call = state.calls[slot].insert(call);
-        if !offer.is_plain() {
-            let lent = call.lend(link, slot, &mut exposure);
+            let lent = call.lend(link, slot, &mut exposure, &mut request);
             if let Err(error) = lent.and_then(|()| self.compose(&mut request, call, &rpc, false)) {
                 self.connection
                     .abort(format_args!("cannot register a call's memory: {error:?}"));

@@ -69,9 +69,19 @@ pub(super) struct State {
 }
 
 impl State {
+    /// The first slot that is `wanted`. XIDs count up, so the search starts where `xid` points.
+    pub(super) fn search(&self, xid: u32, wanted: impl Fn(&Option<Call>) -> bool) -> Option<usize> {
+        let start = (xid as usize).checked_rem(self.calls.len())?;
+        let (before, after) = self.calls.split_at(start);
+        let found = after.iter().position(&wanted).map(|slot| start + slot);
+        found.or_else(|| before.iter().position(&wanted))
+    }
+
     pub(super) fn find(&mut self, xid: u32) -> Option<(usize, &mut Call)> {
-        let mut calls = self.calls.iter_mut().enumerate();
-        calls.find_map(|(slot, call)| Some((slot, call.as_mut().filter(|call| call.xid == xid)?)))
+        let slot = self.search(xid, |call| {
+            call.as_ref().is_some_and(|call| call.xid == xid)
+        })?;
+        Some((slot, self.calls[slot].as_mut()?))
     }
 }
 

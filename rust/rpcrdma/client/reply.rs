@@ -207,10 +207,14 @@ impl Channel {
 
     /// Hands a reply to its task, and frees its credit.
     fn finish(&self, state: &mut State, slot: usize, answer: Answer, inline: &[u8]) {
-        let Some(mut call) = state.calls.get_mut(slot).and_then(Option::take) else {
-            return;
-        };
-        state.credits.answered(answer.grant, call.wanted);
+        if let Some(Some(call)) = state.calls.get_mut(slot) {
+            state.credits.answered(answer.grant, call.wanted);
+            self.hand_over(call, answer, inline);
+            state.calls[slot] = None;
+        }
+    }
+
+    fn hand_over(&self, call: &mut Call, answer: Answer, inline: &[u8]) {
         let Some(xprt) = self.xprt.enter() else {
             return;
         };

@@ -131,7 +131,10 @@ unsafe extern "C" fn buf_free(task: *mut rpc_task) {
     // SAFETY: The task has its request, on a transport of ours.
     unsafe {
         let rqst = (*task).tk_rqstp;
-        Mount::owner((*rqst).rq_xprt).release(u32::from_be((*rqst).rq_xid));
+        // A call that was sent once, and has its reply, has ended already.
+        if (*rqst).rq_ntrans > 1 || (*rqst).rq_reply_bytes_recvd == 0 {
+            Mount::owner((*rqst).rq_xprt).release(u32::from_be((*rqst).rq_xid));
+        }
         Mount::free_buffer(rqst);
     }
 }

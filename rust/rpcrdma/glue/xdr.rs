@@ -9,6 +9,8 @@ use verbena_core::{Buffer, Pages, Piece, SPLICED};
 
 use crate::bindings;
 
+const PAGE: u32 = PAGE_SIZE as u32;
+
 /// A message, or the room for one. Offsets run through all three parts.
 ///
 /// # Invariants
@@ -160,62 +162,73 @@ impl Xdr<'_> {
 
     /// References to the memory of `range`. In a client's message that must be bulk data.
     pub(crate) fn share(&self, range: Range<u32>) -> Result<Pages> {
-        let len = range.len() as u32;
-        // SAFETY: Zero is valid for it, and the call describes a checked range of ours in it.
-        let part = unsafe {
-            let mut part: bindings::xdr_buf = core::mem::zeroed();
-            to_result(bindings::xdr_buf_subsegment(
-                self.raw,
-                &mut part,
-                range.start,
-                len,
-            ))
-            .map_err(|_| ERANGE)?;
-            part
-        };
-        let mut pages = Pages::new(Pages::pieces(len) + 2)?;
-
-        self.share_kvec(&mut pages, &part.head[0])?;
-        let (mut offset, mut left, mut next) = (part.page_base, part.page_len, part.pages);
-        while left > 0 {
-            let len = left.min(PAGE_SIZE as u32 - offset);
-            // SAFETY: The array covers `page_len`, and the piece is within one of its pages.
-            unsafe {
-                pages.add(next.read().cast(), offset, len)?;
-                next = next.add(1);
-            }
-            (offset, left) = (0, left - len);
+        let (buf, bulk) = (self.buf(), self.bulk());
+        if range.start > range.end || range.end > self.capacity() {
+            return Err(ERANGE);
         }
-        self.share_kvec(&mut pages, &part.tail[0])?;
+        // What lies of the range in the part from `start` to `end`, as offsets in that part.
+        let within = |start: u32, end: u32| {
+            range.start.clamp(start, end) - start..range.end.clamp(start, end) - start
+        };
+        let (head, tail) = (within(0, bulk.start), within(bulk.end, self.capacity()));
+        let Range { start, end } = within(bulk.start, bulk.end);
+        let (mut start, end) = (buf.page_base + start, buf.page_base + end);
+
+        let count = (end.div_ceil(PAGE) - start / PAGE) as usize;
+        let mut pages =
+            Pages::new(count + usize::from(!head.is_empty()) + usize::from(!tail.is_empty()))?;
+        self.share_kvec(&mut pages, &buf.head[0], head)?;
+        while start < end {
+            let (page, offset, len) = self.page_at(start, end);
+            // SAFETY: By the invariant, and the bytes are within the page.
+            unsafe { pages.add(page, offset, len) }?;
+            start += len;
+        }
+        self.share_kvec(&mut pages, &buf.tail[0], tail)?;
         Ok(pages)
+    }
+
+    /// The page that has the byte `start` of the array, and the place in it of those up to `end`.
+    /// The bytes must be bulk data.
+    fn page_at(&self, start: u32, end: u32) -> (*mut kernel::bindings::page, u32, u32) {
+        // SAFETY: By the invariant, the array covers the bulk data.
+        let page = unsafe { self.buf().pages.add((start / PAGE) as usize).read() };
+        (
+            page.cast(),
+            start % PAGE,
+            (end - start).min(PAGE - start % PAGE),
+        )
     }
 
     /// References to its bulk data, if that lies in few enough pages.
     pub(crate) fn pieces(&self) -> Option<[Option<Piece>; SPLICED]> {
-        let (buf, page) = (self.buf(), PAGE_SIZE as u32);
+        let buf = self.buf();
         let (mut start, end) = (buf.page_base, buf.page_base + buf.page_len);
         let pieces = core::array::from_fn(|_| {
-            let (index, offset) = (start / page, start % page);
-            let len = Some((end - start).min(page - offset)).filter(|&len| len > 0)?;
+            let (page, offset, len) = (start < end).then(|| self.page_at(start, end))?;
             start += len;
-            // SAFETY: By the invariant. The array covers `page_len`.
-            unsafe { Piece::new(buf.pages.add(index as usize).read().cast(), offset, len) }.ok()
+            // SAFETY: By the invariant.
+            unsafe { Piece::new(page, offset, len) }.ok()
         });
         let found: u32 = pieces.iter().flatten().map(Piece::size).sum();
         (found == buf.page_len).then_some(pieces)
     }
 
-    fn share_kvec(&self, pages: &mut Pages, kvec: &bindings::kvec) -> Result {
-        let offset = kvec.iov_base.addr() % PAGE_SIZE;
-        if kvec.iov_len == 0 {
+    fn share_kvec(&self, pages: &mut Pages, kvec: &bindings::kvec, part: Range<u32>) -> Result {
+        let start = kvec.iov_base.wrapping_byte_add(part.start as usize);
+        let offset = start.addr() % PAGE_SIZE;
+        if part.is_empty() {
             return Ok(());
-        } else if !self.paged || offset + kvec.iov_len > PAGE_SIZE {
+        } else if !self.paged || offset + part.len() > PAGE_SIZE {
             return Err(ERANGE);
         }
         // SAFETY: By the invariant, and the bytes are within one page.
         unsafe {
-            let page = bindings::virt_to_page(kvec.iov_base);
-            pages.add(page.cast(), offset as u32, kvec.iov_len as u32)
+            pages.add(
+                bindings::virt_to_page(start).cast(),
+                offset as u32,
+                part.len() as u32,
+            )
         }
     }
 }

@@ -164,6 +164,12 @@ impl Rqst<'_> {
         u32::from_be(unsafe { (*self.0).rq_xid })
     }
 
+    /// Whether sunrpc has tried to send it before.
+    pub(crate) fn is_repeated(&self) -> bool {
+        // SAFETY: By the invariant. This try has been counted.
+        unsafe { (*self.0).rq_ntrans > 1 }
+    }
+
     /// Whether it is a client's reply to a callback, and not a call.
     pub(crate) fn is_reply(&self) -> bool {
         // SAFETY: By the invariant.
