@@ -5,7 +5,7 @@
 use kernel::prelude::*;
 use verbena_wire::Remote;
 
-use crate::{bindings, piece::MappedPiece, Direction, Piece, Request};
+use crate::{bindings, piece::MappedPiece, Direction, Link, Piece, Request};
 
 /// What is done to the word.
 #[derive(Clone, Copy)]
@@ -71,23 +71,33 @@ impl Atomic {
     }
 }
 
-impl Request<'_> {
-    /// Makes the request `operation` on `word`, in place of a message. The word's old value goes
-    /// to `result`.
-    ///
-    /// It fails with `EOPNOTSUPP` if the adapter lacks the operation, and with `EINVAL` if the
-    /// word is not aligned.
-    pub fn atomic(&mut self, operation: Atomic, word: Remote, result: Piece) -> Result {
-        let device = &self.link.queues().device;
+impl Link<'_> {
+    /// Fails with `EOPNOTSUPP` if the adapter lacks `operation`, and with `EINVAL` if `word` is
+    /// not aligned.
+    pub fn check_atomic(&self, operation: Atomic, word: Remote) -> Result {
+        let device = &self.queues().device;
         let ability = match operation.is_masked() {
             true => device.limits().masked_atomic_cap,
             false => device.limits().atomic_cap,
         };
-        if ability == bindings::IB_ATOMIC_NONE || self.link.read_depth() == 0 {
+        // SAFETY: The link keeps the device. This driver has the operations for user space only.
+        let refuses = unsafe { (*device.as_ptr()).ops.driver_id } == bindings::RDMA_DRIVER_MLX5;
+        if ability == bindings::IB_ATOMIC_NONE || refuses || self.read_depth() == 0 {
             return Err(EOPNOTSUPP);
-        } else if word.address % 8 != 0 || result.size() != 8 {
+        }
+        (word.address % 8 == 0).then_some(()).ok_or(EINVAL)
+    }
+}
+
+impl Request<'_> {
+    /// Makes the request `operation` on `word`, in place of a message. The word's old value goes
+    /// to the 8 bytes of `result`. It fails as [`Link::check_atomic`] does.
+    pub fn atomic(&mut self, operation: Atomic, word: Remote, result: Piece) -> Result {
+        self.link.check_atomic(operation, word)?;
+        if result.size() != 8 {
             return Err(EINVAL);
         }
+        let device = &self.link.queues().device;
         // SAFETY: A handle is always in the queues or borrows them, and the device outlasts that.
         let result = unsafe { MappedPiece::new(device, result, Direction::FromDevice) }?;
         self.wr.atomic = Some((operation, word, result));

@@ -41,11 +41,32 @@ struct Shared {
     /// Idle regions, and how many pages each can span.
     spares: KVec<(Mr, u32)>,
     pd: Arc<Pd>,
+    /// Whether regions allow atomic operations.
+    atomics: bool,
     /// The address of the protocol's [`Member`].
     owner: usize,
 }
 
 impl Shared {
+    /// Registers `mapping`, and returns its region and its key. `source` is on this device.
+    fn open(&mut self, source: &Source, mapping: &Mapping, pages: u32) -> Result<(Mr, u32)> {
+        if self.registrar.is_none() {
+            // SAFETY: The domain is the device's, and the registrar is dropped first.
+            self.registrar = Some(unsafe { Registrar::new(&self.pd, source) }?);
+        }
+        let mut region = match self.spares.iter().rposition(|spare| spare.1 == pages) {
+            Some(index) => self.spares.remove(index)?.0,
+            None => Mr::new(&self.pd, pages)?,
+        };
+        // SAFETY: A region is only spare once its key is dead.
+        let (mut change, remote) = unsafe { region.map(mapping) }?;
+        region.start_in_first_page();
+        if self.atomics {
+            change.allow_atomics();
+        }
+        self.apply(&change).map(|()| (region, remote.key))
+    }
+
     fn apply(&mut self, change: &KeyChange) -> Result {
         let result = self.registrar.as_mut().ok_or(EIO)?.apply(change);
         result.inspect_err(|_| self.registrar = None)
@@ -74,6 +95,7 @@ impl Sharing {
                 spares: KVec::with_capacity(SPARES, GFP_KERNEL)?,
                 // SAFETY: Removal ends the device's connections, and then calls `remove`.
                 pd: unsafe { Pd::new(device) }?,
+                atomics: device.limits().atomic_cap != bindings::IB_ATOMIC_NONE,
                 owner,
             });
         }
@@ -119,7 +141,7 @@ impl Domain {
         })
     }
 
-    /// Opens `memory` to reads, writes and atomic operations. It sleeps.
+    /// Opens `memory` to reads, writes and, if the adapter can, atomic operations. It sleeps.
     ///
     /// It has no gaps, and spans up to `pages`; regions are used again for the same number. Its
     /// first byte has the address of that byte's offset in its page.
@@ -128,36 +150,26 @@ impl Domain {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let mut sharing = device.sharing.lock();
         let shared = sharing.get(device, self.protocol.member())?;
-        if shared.registrar.is_none() {
-            // SAFETY: The domain is the device's, and `Shared` drops the registrar first.
-            shared.registrar = Some(unsafe { Registrar::new(&shared.pd, &self.source) }?);
-        }
-
-        let limits = device.limits();
-        let pages = pages.min(limits.max_fast_reg_page_list_len);
+        let pages = pages.min(device.limits().max_fast_reg_page_list_len);
         // SAFETY: The lock holds up the device's removal, which drops the windows.
         let mapping = unsafe { Mapping::new(device, memory) }?;
-        let mut region = match shared.spares.iter().rposition(|spare| spare.1 == pages) {
-            Some(index) => shared.spares.remove(index)?.0,
-            None => Mr::new(&shared.pd, pages)?,
-        };
-        // SAFETY: A region is only spare once its key is dead.
-        let (mut change, remote) = unsafe { region.map(&mapping) }?;
-        region.start_in_first_page();
-        if limits.atomic_cap != bindings::IB_ATOMIC_NONE {
-            change.allow_atomics();
+        let mut opened = shared.open(&self.source, &mapping, pages);
+        // Some adapters have atomic operations, but not for memory that is registered this way.
+        if opened.as_ref().is_err_and(|&error| error == EINVAL) && shared.atomics {
+            shared.atomics = false;
+            opened = shared.open(&self.source, &mapping, pages);
         }
-        shared.apply(&change)?;
+        let (region, key) = opened?;
 
         let window = Window {
             region,
             pages,
             mapping,
         };
-        shared.windows.insert(node.into_node(remote.key, window));
+        shared.windows.insert(node.into_node(key, window));
         Ok(Exposure {
             device: device.clone(),
-            key: remote.key,
+            key,
             _protocol: self.protocol.clone(),
         })
     }

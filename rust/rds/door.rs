@@ -21,9 +21,9 @@ fn is_link_local(address: IpAddr) -> bool {
 
 impl Acceptor for Door {
     /// `accept` has the limit, which is on what `rds.ko` remembers. This one allows for
-    /// connections that are closing, or are about to be turned away.
+    /// their sessions, and for those that are closing or about to be turned away.
     fn max_connections(&self) -> u32 {
-        MAX_CONNECTIONS.get_u32() * 2 + 16
+        Conn::count().saturating_mul(2).saturating_add(256)
     }
 
     fn accept(&self, connection: &Arc<Connection>, offer: &Offer<'_>) -> Result<Terms> {

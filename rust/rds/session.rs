@@ -72,6 +72,14 @@ struct State {
     receives: u32,
 }
 
+impl State {
+    /// The last message that need no longer be kept, if that has changed.
+    fn release(&mut self) -> Option<u64> {
+        self.sent
+            .release(self.operations.front().map(Operation::sequence))
+    }
+}
+
 #[pin_data]
 pub(crate) struct Session {
     pub(crate) connection: Arc<Connection>,
@@ -177,6 +185,14 @@ impl Session {
         self.connection.close();
     }
 
+    /// Lets go of the messages up to `last`. It may sleep.
+    fn release(&self, conn: &Conn, last: Option<u64>) {
+        if let Some(last) = last {
+            self.record.released.store(last, Relaxed);
+            conn.release(last);
+        }
+    }
+
     fn link(&self) -> Result<Link<'_>> {
         let link = self.connection.link();
         link.filter(|_| !self.connection.is_closing())
@@ -223,12 +239,14 @@ impl Handler for Session {
 
     fn polled(&self, link: &Link<'_>) -> Wake {
         let mut state = self.state.lock();
-        let unfinished = state.operations.front().map(Operation::sequence);
-        let (release, ack) = (state.sent.release(unfinished), state.owed.depart());
+        let (release, ack) = (state.release(), state.owed.depart());
         // The protocol has no credits, so the queue must take the next burst as it comes.
         let burst = core::mem::take(&mut state.burst).saturating_mul(4);
         state.receives = state.receives.max(burst.min(self.most_receives));
-        let (receives, mut waits) = (state.receives, state.owed.is_due() || unfinished.is_some());
+        let (receives, mut waits) = (
+            state.receives,
+            state.owed.is_due() || !state.operations.is_empty(),
+        );
         drop(state);
 
         link.want_receives(receives);
@@ -240,10 +258,7 @@ impl Handler for Session {
             waits = true;
         }
         if let Some(conn) = self.conn.enter() {
-            if let Some(last) = release {
-                self.record.released.store(last, Relaxed);
-                conn.release(last);
-            }
+            self.release(&conn, release);
             waits |= self.review_sender(link, &conn);
         }
         match self.polling && !waits && link.receives() >= WHOLE_DATAGRAM {
@@ -257,8 +272,11 @@ impl Handler for Session {
     }
 
     fn closed(&self) {
+        // The peer's last words may have been an acknowledgement.
+        let (conn, last) = (self.conn.enter(), self.state.lock().release());
+        conn.as_ref().inspect(|conn| self.release(conn, last));
         self.fail_operations();
         *self.inbound.lock() = Inbound::default();
-        self.conn.enter().inspect(|conn| conn.lost());
+        conn.inspect(|conn| conn.lost());
     }
 }

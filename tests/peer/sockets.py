@@ -14,7 +14,7 @@ ARGS, DEST, MAP, STATUS, CONG_UPDATE, ADD, SWAP, MASKED_ADD, MASKED_SWAP = range
 WRITE, USE_ONCE, NOTIFY, SILENT = 0x01, 0x08, 0x20, 0x40
 SUCCESS, REMOTE_ERROR, CANCELED, DROPPED, OTHER_ERROR = range(5)
 SET_TOS, SO_SNDBUFFORCE, SO_RCVBUFFORCE = 0x89E0, 32, 33
-COUNTERS, CONNECTIONS, CONNECTIONS6 = 10000, 10008, 10017
+COUNTERS, UNACKNOWLEDGED, CONNECTIONS, CONNECTIONS6 = 10000, 10004, 10008, 10017
 LONGEST = 1 << 20
 
 Datagram = namedtuple("Datagram", "data sender cookie")
@@ -120,6 +120,12 @@ class Socket(socket.socket):
     def counters(self):
         pairs = (struct.unpack("32sQ", entry) for entry in self.query(COUNTERS))
         return {name.rstrip(b"\0").decode(): value for name, value in pairs}
+
+    def unacknowledged(self):
+        """The numbers of the messages from this port that are kept for sending again."""
+        entries = (struct.unpack_from("Q12x2s", one) for one in self.query(UNACKNOWLEDGED))
+        port = self.getsockname()[1].to_bytes(2)
+        return [number for number, source in entries if source == port]
 
     def connections(self):
         short = self.family == socket.AF_INET

@@ -13,12 +13,7 @@ starved() {
 	iser_target_add --size 4
 	disk=$(quiet_login node.session.cmds_max=256 node.session.queue_depth=128)
 	call client put "/sys/block/${disk##*/}/queue/nomerges" 2
-	call "$1" starve_caches
-	defer call "$1" feed_caches
-
-	fio_verify --name=small --filename="$disk" --size=1m --bs=4k --iodepth=128 \
-		--name=large --stonewall --filename="$disk" --size=2m --bs=32k --iodepth=64
-	assert_ge "$(call "$1" refused_allocations)" 1 "the number of refused allocations"
+	fio_starved "$1" "$disk"
 	assert_undisturbed
 }
 

@@ -147,14 +147,21 @@ idle() {
 	assert_no_failure
 }
 
+# nfsd waits for 6 to 12 minutes. The client's own goodbye does not reach it.
+ageing() {
+	serve_and_mount vers=3
+	check_transfer
+	on client tc qdisc add dev eth0 root netem loss 100%
+	wait_until -t 900 prints "" call server verbena connections state
+	each_guest call links_reset
+	check_transfer
+	assert_no_failure
+}
+
 # starved GUEST
 starved() {
 	serve_and_mount vers=3
-	call "$1" starve_caches
-	defer call "$1" feed_caches
-	fio_verify --name=small --filename="$NFS_MOUNT/file" --size=1m --bs=4k --iodepth=64 \
-		--name=large --stonewall --filename="$NFS_MOUNT/file" --size=2m --bs=32k --iodepth=32
-	assert_ge "$(call "$1" refused_allocations)" 1 "the number of refused allocations"
+	fio_starved "$1" "$NFS_MOUNT/file"
 	assert_undisturbed
 }
 
@@ -167,6 +174,7 @@ cases() {
 	paired_case client soft_mount soft_mount
 	paired_case client forced_unmount forced_unmount
 	[[ -z ${VERBENA_SLOW:-} ]] || paired_case both idle idle
+	[[ -z ${VERBENA_SLOW:-} ]] || paired_case server ageing ageing
 	if [[ ${LAB_KERNEL:-} == debug ]]; then
 		paired_case server starved_server starved server
 		paired_case client starved_client starved client

@@ -17,6 +17,7 @@ setup() {
 unload() {
 	assert_module server rds_rdma ours
 	unload_module server rds_rdma
+	on server modprobe -r rds_tcp
 	on server test ! -e /sys/module/verbena_core
 }
 

@@ -42,6 +42,7 @@ cases() {
 	paired_case either move move
 	paired_case either stalled_reader play datagrams.stalled_reader
 	paired_case either transfers play operations.transfers
+	paired_case served silence play operations.silence
 	paired_case served polling with polling on datagrams.stream
 	paired_case server shallow with max_send_wr 1 max_recv_wr 8 datagrams.stream
 	paired_case server link_local link_local

@@ -11,6 +11,7 @@ use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::rcu};
 use verbena_wire::rds::{private_data::Version, MAP};
 
 use super::{
+    datagram::Hold,
     transport::{Entry, Transport},
     Datagram,
 };
@@ -77,10 +78,10 @@ impl Conn {
     }
 
     /// The connection for a listener's request. It fails with `EUSERS` if that would be a new
-    /// one and there are `limit` already.
+    /// one, and peers have made `limit` already.
     pub(crate) fn find(ends: Ends, limit: u32) -> Result<Self> {
         let transport = Transport::get()?;
-        if !transport.has_room_for(ends, limit) {
+        if !transport.admit(ends, limit) {
             return Err(EUSERS);
         }
         // SAFETY: The transport is registered, and the addresses are copied.
@@ -96,6 +97,11 @@ impl Conn {
             );
             Ok(Self::new(from_err_ptr(raw)?))
         }
+    }
+
+    /// The number of connections, up or down.
+    pub(crate) fn count() -> u32 {
+        Transport::get().map_or(0, |transport| transport.count())
     }
 
     pub(super) fn as_ptr(&self) -> *mut rds_connection {
@@ -184,12 +190,18 @@ impl Conn {
         unsafe { bindings::rds_send_drop_acked(self.as_ptr(), last, None) }
     }
 
+    /// Keeps the module loaded, unless it is going.
+    pub(crate) fn hold_module(&self) -> Option<Hold> {
+        // SAFETY: By the invariant. The owner is this module.
+        unsafe { Hold::new((*(*self.as_ptr()).c_trans).t_owner) }
+    }
+
     /// Gives a whole datagram to its socket. Only the session's handler calls it. It may sleep.
-    pub(crate) fn deliver(&self, datagram: Datagram) {
+    pub(crate) fn deliver(&self, datagram: Datagram, hold: Hold) {
         let raw = self.as_ptr();
         // SAFETY: By the invariant. A socket takes its own reference.
         unsafe {
-            let incoming = datagram.into_raw(raw);
+            let incoming = datagram.into_raw(raw, hold);
             let (from, to) = (&raw mut (*raw).c_faddr, &raw mut (*raw).c_laddr);
             bindings::rds_recv_incoming(raw, from, to, incoming, kernel::bindings::GFP_KERNEL);
             bindings::rds_inc_put(incoming);

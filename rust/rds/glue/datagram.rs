@@ -14,10 +14,33 @@ use crate::{
     body::{Body, Fragment},
 };
 
+/// A reference to this module. `rds.ko` gives a datagram to whichever socket has its port, and
+/// one that is bound to another transport has no reference of its own.
+pub(crate) struct Hold(*mut bindings::module);
+
+impl Hold {
+    /// # Safety
+    ///
+    /// `module` must be this one.
+    pub(super) unsafe fn new(module: *mut bindings::module) -> Option<Self> {
+        // SAFETY: By the caller's promise, it is alive.
+        unsafe { bindings::try_module_get(module) }.then(|| Self(module))
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // SAFETY: This is the reference that `new` took.
+        unsafe { bindings::module_put(self.0) }
+    }
+}
+
+/// The fields drop in order.
 #[repr(C)]
 struct Incoming {
     raw: MaybeUninit<rds_incoming>,
     body: Body,
+    hold: Option<Hold>,
 }
 
 /// A datagram that `rds.ko` has not seen yet.
@@ -27,14 +50,21 @@ pub(crate) struct Datagram {
     began: u64,
 }
 
-// SAFETY: Nothing in `raw` is in use yet.
+// SAFETY: Nothing in `raw` is in use yet, and there is no hold.
 unsafe impl Send for Datagram {}
 
 impl Datagram {
     pub(crate) fn new(header: &Header, body: Body) -> Result<Self> {
         let (_no_io, raw) = (NoIo::enter(), MaybeUninit::uninit());
         Ok(Self {
-            incoming: KBox::new(Incoming { raw, body }, GFP_KERNEL | __GFP_NOWARN)?,
+            incoming: KBox::new(
+                Incoming {
+                    raw,
+                    body,
+                    hold: None,
+                },
+                GFP_KERNEL | __GFP_NOWARN,
+            )?,
             header: *header,
             // SAFETY: It has no preconditions.
             began: unsafe { bindings::local_clock() },
@@ -50,7 +80,12 @@ impl Datagram {
     /// # Safety
     ///
     /// `conn` must be a connection of our transport.
-    pub(super) unsafe fn into_raw(self, conn: *mut bindings::rds_connection) -> *mut rds_incoming {
+    pub(super) unsafe fn into_raw(
+        mut self,
+        conn: *mut bindings::rds_connection,
+        hold: Hold,
+    ) -> *mut rds_incoming {
+        self.incoming.hold = Some(hold);
         let raw = KBox::into_raw(self.incoming).cast::<rds_incoming>();
         // SAFETY: By the caller's promise. The header is as long as its encoding, and
         // `rds_recv_incoming` sets the one field that is left.

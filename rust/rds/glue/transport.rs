@@ -62,6 +62,8 @@ const OPERATIONS: rds_transport = rds_transport {
 struct Conns {
     all: RBTree<usize, Conn>,
     count: u32,
+    /// How many of them peers have asked for.
+    admitted: u32,
 }
 
 #[pin_data]
@@ -100,9 +102,17 @@ impl Transport {
         Domain::at(&self.protocol, &Net::initial()?, address)
     }
 
-    pub(super) fn has_room_for(&self, ends: Ends, limit: u32) -> bool {
-        let conns = self.conns.lock();
-        conns.count < limit || conns.all.values().any(|conn| conn.ends() == ends)
+    pub(super) fn count(&self) -> u32 {
+        self.conns.lock().count
+    }
+
+    /// Whether there is a connection with these ends, or room for a peer to make it.
+    pub(super) fn admit(&self, ends: Ends, limit: u32) -> bool {
+        let mut conns = self.conns.lock();
+        let known = conns.all.values().any(|conn| conn.ends() == ends);
+        let new = !known && conns.admitted < limit;
+        conns.admitted += u32::from(new);
+        known || new
     }
 }
 

@@ -44,12 +44,10 @@ impl Session {
             message: message.clone(),
             kind,
         };
-        let mut state = self.state.lock();
-        let _never_full = state.operations.push(operation);
+        let _never_full = self.state.lock().operations.push(operation);
         if message.ends_with(kind) && message.is_silent() {
-            state.sent.pass_over(message.sequence());
+            self.pass_over(link, message);
         }
-        drop(state);
         if self.polling {
             link.wake();
         }
@@ -58,7 +56,7 @@ impl Session {
     /// Notes that nothing of `message` will be posted but any datagram.
     fn skip(&self, link: &Link<'_>, message: &Message, silent: bool) {
         if silent {
-            self.state.lock().sent.pass_over(message.sequence());
+            self.pass_over(link, message);
             link.wake();
         }
         message.unmapped();
@@ -66,6 +64,14 @@ impl Session {
 
     pub(crate) fn start_rdma(&self, message: &Message) -> Result {
         let link = self.link()?;
+        if !message.ends_with(Kind::Rdma) {
+            let (operation, word, _) = message.atomic()?;
+            if link.check_atomic(operation, word).is_err() {
+                // `start_atomic` does the rest.
+                message.report(Kind::Rdma, Outcome::Impossible);
+                return Ok(());
+            }
+        }
         let mut request = self.request(&link)?;
         let (pages, remote, direction) = message.rdma().map_err(|_| ENOMEM)?;
         self.begin(&link, message, Kind::Rdma);

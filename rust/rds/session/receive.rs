@@ -67,19 +67,27 @@ impl Session {
         }
         inbound.assembly.advance(&header, place);
 
+        // It fails only while the module is being unloaded, and then nothing is acknowledged.
         let whole = inbound.datagram.take_if(|_| place.last);
-        let (is_whole, waits) = (whole.is_some(), header.has(ACK_REQUIRED));
-        if let Some(datagram) = whole.filter(|_| self.is_welcome(conn, &header)) {
-            conn.deliver(datagram);
-        }
+        let whole = whole.and_then(|datagram| Some((datagram, conn.hold_module()?)));
         let mut state = self.state.lock();
-        state.burst = state.burst.saturating_add(1);
-        if !is_map {
-            state.burst = state.burst.max(header.len / FRAGMENT);
-        }
-        if is_whole {
-            state.owed.delivered(header.sequence, waits);
-            Statistic::AckRequired.add(waits.into());
+        let fragments = if is_map { 0 } else { header.len / FRAGMENT };
+        state.burst = state.burst.saturating_add(1).max(fragments);
+        let Some((datagram, hold)) = whole else {
+            return Ok(Verdict::Done);
+        };
+        // Nothing can keep it from its socket now, and the reader's answer should say so.
+        state
+            .owed
+            .delivered(header.sequence, header.has(ACK_REQUIRED));
+        // The message that offered a key for one use keeps it alive.
+        let release = header.follows_use().then(|| state.release()).flatten();
+        drop(state);
+
+        self.release(conn, release);
+        Statistic::AckRequired.add(header.has(ACK_REQUIRED).into());
+        if self.is_welcome(conn, &header) {
+            conn.deliver(datagram, hold);
         }
         Ok(Verdict::Done)
     }

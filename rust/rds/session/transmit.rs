@@ -9,7 +9,7 @@ use kernel::{
     sync::atomic::{Full, Relaxed},
 };
 use verbena_core::{Link, Piece};
-use verbena_wire::rds::header::{Header, CONGESTION_MAP, HEADER};
+use verbena_wire::rds::header::{Header, ACK_REQUIRED, CONGESTION_MAP, HEADER, RETRANSMITTED};
 
 use super::{Session, ACK};
 use crate::{
@@ -111,6 +111,21 @@ impl Session {
             Counter::AckCarried.count();
         }
         Ok(sent)
+    }
+
+    /// Notes a message that will have no datagram.
+    pub(super) fn pass_over(&self, link: &Link<'_>, message: &Message) {
+        let Some(sequence) = self.state.lock().sent.pass_over(message.sequence()) else {
+            return;
+        };
+        // The peer drops this as one that it has had, and acknowledges it.
+        let reminder = Header {
+            sequence,
+            source: 1,
+            flags: ACK_REQUIRED | RETRANSMITTED,
+            ..Header::default()
+        };
+        let _there_will_be_others = post(link, &reminder.encode(), None, false);
     }
 
     /// Sends what has been queued.

@@ -4,6 +4,9 @@
 
 use super::Malformed;
 
+/// How many messages without a datagram there can be between two requests for an acknowledgement.
+const REMINDER: u32 = 64;
+
 /// What we owe the peer.
 ///
 /// An acknowledgement rides on any datagram. One at a time goes as a message of its own, so
@@ -65,6 +68,8 @@ pub struct Sent {
     spoken: u64,
     /// The last that has none, so that the peer never hears of it.
     silent: u64,
+    /// How many of those there have been since the last datagram.
+    passed: u32,
     acknowledged: u64,
     released: u64,
 }
@@ -74,11 +79,18 @@ impl Sent {
     #[inline]
     pub fn speak(&mut self, sequence: u64) {
         self.spoken = self.spoken.max(sequence);
+        self.passed = 0;
     }
 
     /// Notes a message that is nothing but operations, all of which have been started.
-    pub fn pass_over(&mut self, sequence: u64) {
+    ///
+    /// It is kept until the datagrams before it are acknowledged, which the peer need not do
+    /// unasked. So now and then this returns the last of them, to ask for.
+    pub fn pass_over(&mut self, sequence: u64) -> Option<u64> {
+        let asks = self.is_awaited() && self.passed % REMINDER == 0;
         self.silent = self.silent.max(sequence);
+        self.passed = self.passed.wrapping_add(1);
+        asks.then_some(self.spoken)
     }
 
     /// Takes an acknowledgement from the peer.

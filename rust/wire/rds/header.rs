@@ -100,6 +100,12 @@ impl Header {
         bytes
     }
 
+    /// Whether its sender has used memory that we offered.
+    #[inline]
+    pub fn follows_use(&self) -> bool {
+        self.extensions >> 120 == used(0) >> 120
+    }
+
     /// Whether it has `flag`.
     #[inline]
     pub fn has(&self, flag: u8) -> bool {

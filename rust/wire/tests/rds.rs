@@ -175,13 +175,19 @@ fn operations_hold_acknowledgements_back() {
     let mut sent = Sent::default();
     sent.speak(3);
     assert_eq!(sent.acknowledge(4), Err(Malformed::Ack(4)));
-    sent.pass_over(4);
+    assert_eq!(
+        [4, 4].map(|sequence| sent.pass_over(sequence)),
+        [Some(3), None]
+    );
     assert_eq!(sent.release(None), None);
     sent.acknowledge(3).unwrap();
     assert_eq!(sent.release(Some(2)), Some(1));
     assert_eq!(sent.release(Some(4)), Some(3));
     assert_eq!(sent.release(None), Some(4));
     assert_eq!(sent.release(None), None);
+    sent.speak(5);
+    sent.acknowledge(5).unwrap();
+    assert_eq!(sent.pass_over(6), None);
 }
 
 proptest! {

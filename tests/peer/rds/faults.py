@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """The wire as a peer sees it, and peers that break its rules."""
 
+import socket
+
 import kernel
 from expect import equal, has, raises
-from sockets import LONGEST, Socket
+from sockets import LONGEST, SOL_RDS, Socket
 from verbs import Rejected, wait_for
 
 from .bench import (
@@ -16,6 +18,8 @@ from .bench import (
 )
 
 FRAGMENT = bytes(range(256)) * 16
+TRANSPORT, TCP = 8, 2
+REFERENCES = "/sys/module/rds_rdma/refcnt"
 
 
 def test_versions(bench):
@@ -111,3 +115,16 @@ def test_ignored_congestion(bench):
         for number in range(1, count + 1):
             equal(bench.socket.take().data, number.to_bytes(4) + FRAGMENT[4:])
     wait_for(lambda: not queued(), "the datagrams to be freed")
+
+
+def test_socket_of_another_transport(bench):
+    """rds.ko gives it our datagrams, which must keep the module loaded."""
+    with socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET) as other:
+        other.setsockopt(SOL_RDS, TRANSPORT, TCP)
+        other.bind((bench.address, 4005))
+        before = int(kernel.get(REFERENCES))
+        bench.bystander.send(header(0, 4, ports=(PEER_PORT, 4005)) + b"mine")
+        equal(other.recv(10, socket.MSG_PEEK), b"mine")
+        equal(int(kernel.get(REFERENCES)), before + 1)
+        other.recv(10)
+        wait_for(lambda: int(kernel.get(REFERENCES)) == before, "the reference to go")

@@ -7,7 +7,9 @@ from expect import equal, has
 from rpc import Message, Segment, words
 from verbs import wait_for
 
-from .bench import XIDS, compound, read, write
+from .bench import SIZE, XIDS, compound, read, write
+
+CALLS_TAKEN = "/proc/sys/sunrpc/svc_rdma/rdma_stat_recv"
 
 
 def test_other_version(bench):
@@ -102,3 +104,23 @@ def test_client_stops_reading(bench):
         bench.bystander.ping()
     wait_for(lambda: count("send_backlog_peak") >= 300, "the replies to pile up")
     bench.bystander.ping()
+
+
+def test_replies_hold_too_much(bench):
+    """Each call asks for a megabyte, and the server takes no more of them at 256 MiB."""
+    client, calls = bench.connect(receive=False), 340
+    _, chunk = client.offer(bytes(SIZE))
+
+    def taken():
+        return int(kernel.get(CALLS_TAKEN))
+
+    def arrived():
+        return int(kernel.attribute(client.sysfs, "messages_received"))
+
+    kernel.put(CALLS_TAKEN, 0)
+    for _ in range(calls):
+        xid = next(XIDS)
+        client.send(Message(xid, compound(xid, 1) + read(0, SIZE), writes=[chunk]))
+    wait_for(lambda: arrived() == calls and taken() >= 200, "the replies to pile up")
+    bench.bystander.ping()
+    assert taken() < 300, taken()

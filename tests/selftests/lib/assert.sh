@@ -89,7 +89,7 @@ wait_until() {
 	while true; do
 		attempt "$@" >"$output" 2>&1
 		((status && status != 125 && SECONDS - start < limit)) || break
-		sleep 0.25
+		sleep $((SECONDS - start > 60 ? 5 : 0)).25
 	done
 	cat "$output" >&2
 	rm "$output"

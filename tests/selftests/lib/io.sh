@@ -9,6 +9,8 @@
 #	Runs jobs that write at random and verify.
 # fio_sizes DISK [FIO-OPTION...]
 #	From 512 B to 4 MiB, at depths from 1 to 128, in the first $SIZES_MIB MiB.
+# fio_starved GUEST DISK
+#	Small and large requests, while that guest's core can allocate no handle or receive.
 # assert_stored DISK BACKING
 #	The server holds what the client reads.
 # churn_start DISK
@@ -43,6 +45,14 @@ fio_sizes() {
 		4m-4m		1	4096
 	END
 	fio_verify --filename="$1" "${@:2}" "${jobs[@]}"
+}
+
+fio_starved() {
+	call "$1" starve_caches
+	defer call "$1" feed_caches
+	fio_verify --name=small --filename="$2" --size=1m --bs=4k --iodepth=128 \
+		--name=large --stonewall --filename="$2" --size=2m --bs=32k --iodepth=64
+	assert_ge "$(call "$1" refused_allocations)" 1 "the number of refused allocations"
 }
 
 assert_stored() {

@@ -88,6 +88,7 @@ def keys(me):
             equal(sock.outcome(), (9, expected))
         elif expected == SUCCESS:
             equal(sock.take().data, b"used")
+            equal(regions(me), int(offset > 0))
         me.step()
 
     def offer(flags, option):
@@ -112,7 +113,6 @@ def keys(me):
     attempt(cookie, 2, REMOTE_ERROR)
     if not me.is_client:
         equal([at for at, byte in enumerate(memory[:]) if byte], [1000, 2999])
-        me.wait_for(lambda: not regions(me))
     return sock
 
 
@@ -188,4 +188,28 @@ def interrupted(me):
         me.run("tc qdisc delete dev eth0 root")
         equal(sock.take().data, b"kept")
         equal(word.word(1), 1)
+    return sock
+
+
+def silence(me):
+    """Operations without datagrams are let go of, though an earlier datagram needed no answer."""
+    sock, memory, cookie = me.connected(), Memory(b"-" * 8), Memory(bytes(8))
+    if not me.leads:
+        sock.post(b"", me.to, (MAP, numbers(memory.address, 8, cookie.address, 0)))
+        equal(sock.take().data, b"first")
+        me.step()
+        equal(memory[:], b"x" * 8)
+        sock.post(b"last", me.to)
+        equal(sock.take().data, b"last")
+        return sock
+
+    cookie, source = sock.take().cookie, Memory(b"x")
+    sock.post(b"first", me.to)
+    for offset in range(8):
+        flags = WRITE | NOTIFY | SILENT
+        sock.transfer(me.to, cookie, offset, source, [(0, 1)], flags, offset)
+        equal(sock.outcome(), (offset, SUCCESS))
+    me.wait_for(lambda: not sock.unacknowledged())
+    me.step()
+    sock.post(sock.take().data, me.to)
     return sock
