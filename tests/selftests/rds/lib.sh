@@ -22,6 +22,8 @@ LAB_RESET_HOOKS+=(leave_pairing)
 # shellcheck disable=SC2154
 enter_pairing() {
 	[[ ! -e $USED || $(<"$USED") == "$pairing" ]] || leave_pairing
+	# The kernel's module gives up on a peer after a second, which a busy host can take.
+	each_guest call put /etc/modprobe.d/rds.conf "options rds_rdma rds_ib_retry_count=6"
 }
 
 leave_pairing() {
