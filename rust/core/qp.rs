@@ -123,7 +123,9 @@ impl Qp {
     ///
     /// Nobody else may post or poll. Unlike `ib_drain_sq`, this gives up on a device that
     /// does not answer: destroying the queue pair is what makes its memory safe to free.
-    pub(crate) fn drain(&self) {
+    ///
+    /// Returns whether the first send that it found had been refused for its key.
+    pub(crate) fn drain(&self) -> bool {
         // SAFETY: Zero is valid for it, and the request names no memory.
         let posted = unsafe {
             let mut marker: bindings::ib_rdma_wr = mem::zeroed();
@@ -134,6 +136,7 @@ impl Qp {
                 && self.post_send((&raw const marker).cast()).is_ok()
         };
         let mut room = [Completion::NONE; 4];
+        let mut first = None;
         let mut patience = if posted { DRAIN_LIMIT } else { 0 };
         while patience > 0 {
             match self.cq.poll(&mut room) {
@@ -141,10 +144,17 @@ impl Qp {
                     work::sleep(1);
                     patience -= 1;
                 }
-                Ok(flushed) if flushed.iter().all(|completion| completion.id() != DRAINED) => {}
-                _ => break,
+                Ok(flushed) => {
+                    let send = flushed.iter().find(|one| one.id() != RECEIVE);
+                    first = first.or(send.map(Completion::status));
+                    if flushed.iter().any(|one| one.id() == DRAINED) {
+                        break;
+                    }
+                }
+                Err(_) => break,
             }
         }
+        first == Some(bindings::IB_WC_REM_ACCESS_ERR)
     }
 
     /// # Safety

@@ -57,7 +57,9 @@ class Socket(socket.socket):
     @staticmethod
     def place(address, port):
         address, _, link = address.partition("%")
-        return (address, port, 0, socket.if_nametoindex(link)) if link else (address, port)
+        return (
+            (address, port, 0, socket.if_nametoindex(link)) if link else (address, port)
+        )
 
     def post(self, data, to, *controls, flags=0):
         controls = [(SOL_RDS, kind, bytes(value)) for kind, value in controls]
@@ -104,7 +106,9 @@ class Socket(socket.socket):
         request = cookie, offset, total, vector.address, len(parts), flags, token
         self.post(data, to, (ARGS, numbers(*request)))
 
-    def atomic(self, to, cookie, offset, result, kind, operands, flags, token, data=b""):
+    def atomic(
+        self, to, cookie, offset, result, kind, operands, flags, token, data=b""
+    ):
         operands = [*operands, 0, 0, 0][:4]
         request = numbers(cookie, result.address, offset, *operands, flags, token)
         self.post(data, to, (kind, request))
@@ -123,7 +127,9 @@ class Socket(socket.socket):
 
     def unacknowledged(self):
         """The numbers of the messages from this port that are kept for sending again."""
-        entries = (struct.unpack_from("Q12x2s", one) for one in self.query(UNACKNOWLEDGED))
+        entries = (
+            struct.unpack_from("Q12x2s", one) for one in self.query(UNACKNOWLEDGED)
+        )
         port = self.getsockname()[1].to_bytes(2)
         return [number for number, source in entries if source == port]
 

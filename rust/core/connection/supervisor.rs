@@ -204,7 +204,9 @@ impl Connection {
         let queues = self.queues.take();
         self.poller.stop();
         if let Some(queues) = &queues {
-            queues.qp.drain();
+            if queues.qp.drain() {
+                queues.handler.denied();
+            }
             // SAFETY: The gate is closed. A device that did not flush has failed as a whole.
             unsafe { queues.sender.release_steps(&queues.qp) };
         }

@@ -69,9 +69,12 @@ impl PrivateData {
 
     /// Its bytes.
     pub fn encode(&self) -> impl Iterator<Item = u8> {
-        let octets = |address| match address {
-            IpAddr::V4(address) => address.to_ipv6_mapped().octets().into_iter().skip(12),
-            IpAddr::V6(address) => address.octets().into_iter().skip(0),
+        let octets = |address| {
+            let (long, prefix) = match address {
+                IpAddr::V4(address) => (address.to_ipv6_mapped(), 12),
+                IpAddr::V6(address) => (address, 0),
+            };
+            long.octets().into_iter().skip(prefix)
         };
         let (Version(major, minor), [high, low]) = (self.version, MINORS.to_be_bytes());
         let rest = [major, minor, high, low, self.service].into_iter();

@@ -60,7 +60,10 @@ def test_fragments(bench):
     peer.send(header(1, 8200) + b"the end.")
     peer.send(header(1, 5, RETRANSMITTED) + b"again")
     peer.send(header(2, 4, RETRANSMITTED) + b"next")
-    equal([bench.socket.take().data for _ in range(2)], [FRAGMENT * 2 + b"the end.", b"next"])
+    equal(
+        [bench.socket.take().data for _ in range(2)],
+        [FRAGMENT * 2 + b"the end.", b"next"],
+    )
 
     with Socket(bench.address, 4003, tos=peer.tos) as sender:
         sender.post(FRAGMENT + b"!", (bench.address, PEER_PORT))
@@ -101,7 +104,9 @@ def test_ignored_congestion(bench):
         return bench.socket.counters()["ib_rx_alloc_limit"]
 
     def queued():
-        return max(int(kernel.attribute(one, "queued_bytes")) for one in kernel.connections())
+        return max(
+            int(kernel.attribute(one, "queued_bytes")) for one in kernel.connections()
+        )
 
     peer, before, count = bench.connect(), stalls(), 0
     with bench.setting("max_queued", "1M"):

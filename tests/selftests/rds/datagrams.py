@@ -33,7 +33,9 @@ def take_all(sock, sizes, pause=lambda number: None):
 
 def exchange(me, sock, sizes, pause=lambda number: None):
     """Sends and receives at once. The last datagram shows that none came twice."""
-    sender = threading.Thread(target=send_all, args=(sock, me.to, [*sizes, 17]), daemon=True)
+    sender = threading.Thread(
+        target=send_all, args=(sock, me.to, [*sizes, 17]), daemon=True
+    )
     sender.start()
     take_all(sock, [*sizes, 17], pause)
     sender.join()

@@ -37,6 +37,11 @@ def regions(me):
     return sum(map(int, me.shown("devices", "shared_regions")))
 
 
+def certain(status):
+    """A peer's disconnect can overtake its adapter's refusal."""
+    return REMOTE_ERROR if status == DROPPED else status
+
+
 def transfers(me):
     sock = me.connected()
     for owns in me.turns():
@@ -47,7 +52,10 @@ def transfers(me):
             # The kernel's module reports no operation that has no datagram.
             datagrams = [b""] * 2 * (not me.peer_is_ours) + [b"done"]
             equal([sock.take().data for _ in datagrams], datagrams)
-            expected, source = bytearray(numbered(1, LONGEST + 4096)), numbered(2, 40000)
+            expected, source = (
+                bytearray(numbered(1, LONGEST + 4096)),
+                numbered(2, 40000),
+            )
             written = b"".join(source[at : at + size] for at, size in SCATTERED)
             expected[107 : 107 + len(written)] = written
             expected[500_100:500_110] = source[:10]
@@ -57,12 +65,16 @@ def transfers(me):
             continue
 
         cookie, local = sock.take().cookie, Memory(bytes(LONGEST))
-        sock.transfer(me.to, cookie, 0, local, [(0, LONGEST)], NOTIFY | SILENT * me.is_ours, 1)
+        sock.transfer(
+            me.to, cookie, 0, local, [(0, LONGEST)], NOTIFY | SILENT * me.is_ours, 1
+        )
         equal(sock.outcome(), (1, SUCCESS))
         assert local[:] == numbered(1, LONGEST + 100)[100:]
 
         local = Memory(bytes(40000))
-        sock.transfer(me.to, cookie, 50, local, SCATTERED, NOTIFY | SILENT * me.is_ours, 2)
+        sock.transfer(
+            me.to, cookie, 50, local, SCATTERED, NOTIFY | SILENT * me.is_ours, 2
+        )
         equal(sock.outcome(), (2, SUCCESS))
         gathered = b"".join(local[at : at + size] for at, size in SCATTERED)
         equal(gathered, numbered(1, 150 + len(gathered))[150:])
@@ -77,15 +89,19 @@ def transfers(me):
 
 def keys(me):
     """A key opens the bytes that were named, and only until it is given up."""
-    sock, memory = me.connected(), Memory(bytes(8192))
+    sock, memory, statuses = me.connected(), Memory(bytes(8192)), []
     sock.setsockopt(SOL_RDS, RECVERR, 1)
 
     def attempt(cookie, offset, expected):
         if me.is_client:
             # Only the socket has asked to hear of errors.
             flags = WRITE | NOTIFY * (expected == SUCCESS)
-            sock.transfer(me.to, cookie, offset, Memory(b"x"), [(0, 1)], flags, 9, b"used")
-            equal(sock.outcome(), (9, expected))
+            sock.transfer(
+                me.to, cookie, offset, Memory(b"x"), [(0, 1)], flags, 9, b"used"
+            )
+            token, status = sock.outcome()
+            statuses.append(status)
+            equal((token, certain(status)), (9, expected))
         elif expected == SUCCESS:
             equal(sock.take().data, b"used")
             equal(regions(me), int(offset > 0))
@@ -111,7 +127,9 @@ def keys(me):
     cookie = offer(USE_ONCE, GET_MR_FOR_DEST)
     attempt(cookie, 0, SUCCESS)
     attempt(cookie, 2, REMOTE_ERROR)
-    if not me.is_client:
+    if me.is_client:
+        assert REMOTE_ERROR in statuses
+    else:
         equal([at for at, byte in enumerate(memory[:]) if byte], [1000, 2999])
     return sock
 
@@ -154,7 +172,8 @@ def atomics(me):
         result[:] = bytes(8)
         flags = NOTIFY | SILENT * (not data)
         sock.atomic(me.to, word, offset, result, kind, operands, flags, kind, data)
-        equal((*sock.outcome(), result.word()), (kind, *expected))
+        token, status = sock.outcome()
+        equal((token, certain(status), result.word()), (kind, *expected))
 
     check(ADD, [2], (SUCCESS, 40), data=b"added")
     check(SWAP, [41, 1], (SUCCESS, 42))
