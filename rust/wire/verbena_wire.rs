@@ -20,6 +20,7 @@
 
 pub mod iser;
 pub mod ledger;
+pub mod mad;
 pub mod refill;
 pub mod rpcrdma;
 
