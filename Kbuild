@@ -21,6 +21,17 @@ transport-$(CONFIG_VERBENA_RDS) += rds
 obj-$(CONFIG_VERBENA_RDS) += rds_rdma.o
 rds_rdma-y := rust/rds/rds.o rust/bindings/rds.o
 
+transport-$(CONFIG_VERBENA_MAD) += mad
+obj-$(CONFIG_VERBENA_MAD) += verbena_mad.o
+verbena_mad-y := rust/mad/mad.o rust/bindings/mad.o rust/bindings/mad_exports.o
+
+# Only the lab asks for these.
+ifdef VERBENA_TEST_MODULES
+obj-$(CONFIG_VERBENA_MAD) += verbena_mad_test.o verbena_mad_sample.o
+verbena_mad_test-y := tests/modules/mad_test.o
+verbena_mad_sample-y := tests/modules/mad_sample.o
+endif
+
 # rds.ko's header is only in the kernel's source.
 ccflags-y := -I$(src)/include -I$(obj)/rust/bindings -idirafter $(srctree)/net
 
@@ -85,4 +96,22 @@ $(obj)/rust/bindings/exports_generated.h: $(wire) $(core) $(transports) FORCE
 
 $(obj)/rust/bindings/exports.o: $(obj)/rust/bindings/exports_generated.h
 targets += rust/bindings/exports_generated.h
+
+# verbena_mad's clients are not known here, so it exports all that its crate offers.
+mad := $(obj)/rust/mad/mad.o
+RUSTFLAGS_rust/mad/mad.o += --emit=metadata=$(VERBENA_OBJ)/libverbena_mad.rmeta
+
+quiet_cmd_mad_exports = EXPORTS $@
+      cmd_mad_exports = $(NM) -gj --defined-only $< | \
+	sed -En '/_(init|cleanup)_module$$/d; s/^_R.*/EXPORT_RUST(&);/p' >$@
+
+$(obj)/rust/bindings/mad_exports_generated.h: $(mad) FORCE
+	$(call if_changed,mad_exports)
+
+$(obj)/rust/bindings/mad_exports.o: $(obj)/rust/bindings/mad_exports_generated.h
+targets += rust/bindings/mad_exports_generated.h
+
+RUSTFLAGS_tests/modules/mad_sample.o := --extern verbena_mad=$(VERBENA_OBJ)/libverbena_mad.rmeta
+$(obj)/tests/modules/mad_sample.o: $(mad)
+
 clean-files := *.rmeta rust/bindings/*_generated.*

@@ -14,6 +14,7 @@
 #include <net/net_namespace.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_cm.h>
+#include <rdma/ib_mad.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 #include <rdma/rw.h>
@@ -113,6 +114,21 @@ enum rdma_ah_attr_type verbena_shim_rdma_ah_find_type(struct ib_device *device, 
 void verbena_shim_rdma_ah_set_dlid(struct rdma_ah_attr *attributes, u32 lid)
 {
 	rdma_ah_set_dlid(attributes, lid);
+}
+
+void verbena_shim_rdma_ah_set_path_bits(struct rdma_ah_attr *attributes, u8 bits)
+{
+	rdma_ah_set_path_bits(attributes, bits);
+}
+
+void verbena_shim_rdma_destroy_ah(struct ib_ah *ah)
+{
+	rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE);
+}
+
+bool verbena_shim_rdma_cap_ib_mad(struct ib_device *device, u32 port)
+{
+	return rdma_cap_ib_mad(device, port);
 }
 
 /* DMA */

@@ -9,7 +9,8 @@ use kernel::{
     error::{from_result, to_result},
     new_mutex, new_spinlock_irq,
     prelude::*,
-    sync::{Arc, Mutex, SpinLockIrq},
+    static_lock_class,
+    sync::{atomic::{Atomic, Relaxed}, Arc, Mutex, SpinLockIrq},
     types::Opaque,
 };
 use verbena_wire::refill::Pool;
@@ -18,6 +19,8 @@ use crate::{
     bindings,
     cache::{self, Cache, Shrinker},
     domain::Sharing,
+    gate::Gate,
+    mailbox::Post,
     recv,
     registry::Core,
     sysfs::{attributes, Directory},
@@ -30,7 +33,8 @@ use crate::{
 ///
 /// `raw` is valid while the device's [`Adapter`] exists, and removal keeps that until
 /// no listed connection is on the device. Only those two call methods that use `raw`, and
-/// whoever holds the lock of a `sharing` that has not been removed.
+/// whoever holds the lock of a `sharing` that has not been removed, a pass of `present`, or
+/// one of `mailboxes` that is open.
 #[pin_data]
 pub(crate) struct Device {
     raw: NonNull<bindings::ib_device>,
@@ -41,6 +45,14 @@ pub(crate) struct Device {
     pub(crate) pool: SpinLockIrq<Pool>,
     #[pin]
     pub(crate) sharing: Mutex<Sharing>,
+    /// Open from before the device is listed until its removal begins.
+    #[pin]
+    pub(crate) present: Gate<()>,
+    /// It only grows under a pass of `present`.
+    #[pin]
+    pub(crate) mailboxes: Mutex<KVec<Arc<Post>>>,
+    /// Counts its asynchronous events, and wraps.
+    pub(crate) events: Atomic<u32>,
 }
 
 // SAFETY: ib_core's functions take any thread.
@@ -73,7 +85,7 @@ impl Device {
         Name(unsafe { (&raw const (*self.as_ptr()).name).read_volatile() })
     }
 
-    fn ports(&self) -> core::ops::RangeInclusive<u32> {
+    pub(crate) fn ports(&self) -> core::ops::RangeInclusive<u32> {
         // SAFETY: By the invariant.
         unsafe { bindings::rdma_start_port(self.as_ptr())..=bindings::rdma_end_port(self.as_ptr()) }
     }
@@ -112,16 +124,22 @@ impl Device {
 }
 
 /// A copy of a device's name.
+#[derive(Clone)]
 pub(crate) struct Name([c_char; 64]);
 
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
-        write!(f, "{}", name.escape_ascii())
+impl Name {
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
     }
 }
 
-attributes!(ATTRIBUTES, |device: &Device| {
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.as_bytes().escape_ascii())
+    }
+}
+
+attributes!(pub(crate) ATTRIBUTES, |device: &Device| {
     c"name" => device.name(),
     c"transport" => device.transport(),
     c"ports" => device.ports().count(),
@@ -178,6 +196,7 @@ impl Events {
             let this = &*container_of!(Opaque::cast_from(raw), Self, raw);
             (this, (*event).event, (*event).element.port_num)
         };
+        this.device.events.fetch_add(1, Relaxed);
         let lists = this.core.lists.lock();
         let connections = lists.connections.values().filter(|c| c.is_on(&this.device));
         match kind {
@@ -229,8 +248,12 @@ impl Adapter {
             node,
             pool <- new_spinlock_irq!(Pool::default(), "Device::pool"),
             sharing <- new_mutex!(Sharing::default(), "Device::sharing"),
+            present <- Gate::new(c"Device::present", static_lock_class!()),
+            mailboxes <- new_mutex!(KVec::new(), "Device::mailboxes"),
+            events: Atomic::new(0),
         });
         let device = Arc::pin_init(init, GFP_KERNEL)?;
+        device.present.open(()).map_err(|()| EINVAL)?;
         let adapter = Self {
             _events: Events::register(core.clone(), device.clone())?,
             _directory: core
@@ -248,6 +271,7 @@ impl Adapter {
             .listeners
             .iter()
             .for_each(|listener| listener.review());
+        lists.watchers.iter().for_each(|watcher| watcher.kick());
         Ok(())
     }
 
@@ -265,6 +289,12 @@ impl Adapter {
             |connection: &Connection| connection.abort(format_args!("the adapter was removed")),
         );
         adapter.device.sharing.lock().remove();
+
+        adapter.device.present.close();
+        let mailboxes = mem::take(&mut *adapter.device.mailboxes.lock());
+        mailboxes.iter().for_each(|mailbox| mailbox.close(true));
+        let lists = core.lists.lock();
+        lists.watchers.iter().for_each(|watcher| watcher.kick());
         Ok(())
     }
 }

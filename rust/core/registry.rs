@@ -13,7 +13,7 @@ use kernel::{
 };
 
 use crate::{
-    bindings, configfs, device::Adapter, failure::Failures, listener::Wish, recv, request::Wr,
+    mailbox::Parcel, worker::Worker, bindings, configfs, device::Adapter, failure::Failures, listener::Wish, recv, request::Wr,
     slab::Slab, sysfs::Directory, work::Workqueue, Connection,
 };
 
@@ -27,6 +27,8 @@ pub(crate) struct Lists {
     pub(crate) adapters: KVec<Adapter>,
     pub(crate) listeners: KVec<Arc<Wish>>,
     pub(crate) connections: RBTree<u64, Arc<Connection>>,
+    /// Kicked when a device has come or gone.
+    pub(crate) watchers: KVec<Arc<Worker>>,
 }
 
 #[pin_data]
@@ -43,13 +45,16 @@ pub(crate) struct Core {
     pub(crate) io: Arc<Workqueue>,
     /// Sets up and tears down, which can take long.
     pub(crate) control: Arc<Workqueue>,
+    /// Runs the [`Worker`]s of other modules.
+    pub(crate) chores: Arc<Workqueue>,
+    pub(crate) parcels: Slab<Parcel>,
     pub(crate) requests: Slab<Wr>,
     pub(crate) receives: Slab<recv::Slot>,
     pub(crate) config: Arc<configfs::Subsystem>,
     pub(crate) device_directory: Directory,
     pub(crate) listener_directory: Directory,
     pub(crate) connection_directory: Directory,
-    _directory: Directory,
+    pub(crate) directory: Directory,
 }
 
 impl Core {
@@ -60,6 +65,7 @@ impl Core {
             adapters: KVec::new(),
             listeners: KVec::new(),
             connections: RBTree::new(),
+            watchers: KVec::new(),
         };
         let init = try_pin_init!(Self {
             lists <- new_mutex!(lists, "Core::lists"),
@@ -69,13 +75,15 @@ impl Core {
             // Completions go before the threads that wait for them, as with ib_core's own queue.
             io: Workqueue::new(c"verbena_io", bindings::WQ_PERCPU | bindings::WQ_HIGHPRI)?,
             control: Workqueue::new(c"verbena_control", bindings::WQ_UNBOUND)?,
+            chores: Workqueue::new(c"verbena_chores", bindings::WQ_UNBOUND)?,
+            parcels: Slab::new(c"verbena_datagram")?,
             requests: Slab::new(c"verbena_request")?,
             receives: Slab::new(c"verbena_receive")?,
             config: configfs::Subsystem::register(module)?,
             device_directory: Directory::empty(Some(&top), "devices")?,
             listener_directory: Directory::empty(Some(&top), "listeners")?,
             connection_directory: Directory::empty(Some(&top), "connections")?,
-            _directory: top,
+            directory: top,
         });
         Arc::pin_init(init, GFP_KERNEL)
     }

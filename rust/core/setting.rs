@@ -72,7 +72,7 @@ impl Setting {
     }
 
     /// Takes a value as an administrator typed it, or says what would be right.
-    pub(crate) fn store(&self, input: &[u8]) -> Result {
+    pub fn store(&self, input: &[u8]) -> Result {
         self.set(self.parse(input))
     }
 

@@ -65,6 +65,21 @@ pub(crate) struct Handle<T>(NonNull<Node<T>>);
 // SAFETY: It owns a `T`, as a box does.
 unsafe impl<T: Send> Send for Handle<T> {}
 
+impl<T> Handle<T> {
+    /// Gives the object up, for C to hold.
+    pub(crate) fn into_raw(self) -> *mut c_void {
+        core::mem::ManuallyDrop::new(self).0.as_ptr().cast()
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must come from [`Self::into_raw`], and be taken back only once.
+    pub(crate) unsafe fn from_raw(raw: *mut c_void) -> Self {
+        // SAFETY: By the caller's promise.
+        Self(unsafe { NonNull::new_unchecked(raw.cast()) })
+    }
+}
+
 impl<T> Deref for Handle<T> {
     type Target = T;
 

@@ -8,14 +8,16 @@ use kernel::{container_of, error::to_result, prelude::*, sync::Arc, types::Opaqu
 
 use crate::{
     bindings,
+    registry::Core,
     text::{self, Text},
 };
 
 type Show<T> = fn(&T, &mut dyn fmt::Write) -> fmt::Result;
 
 /// A file that shows one value of a `T`.
-pub(crate) struct Attribute<T> {
+pub struct Attribute<T> {
     raw: bindings::attribute,
+    name: &'static CStr,
     show: Show<T>,
 }
 
@@ -23,16 +25,18 @@ pub(crate) struct Attribute<T> {
 unsafe impl<T> Sync for Attribute<T> {}
 
 impl<T> Attribute<T> {
-    pub(crate) const fn new(name: &'static CStr, show: Show<T>) -> Self {
+    /// A read-only file.
+    pub const fn new(name: &'static CStr, show: Show<T>) -> Self {
         // SAFETY: Zero is valid for every field.
         let mut raw: bindings::attribute = unsafe { mem::zeroed() };
         raw.name = kernel::str::as_char_ptr_in_const_context(name);
         raw.mode = 0o444;
-        Self { raw, show }
+        Self { raw, name, show }
     }
 }
 
 /// Declares a static table of [`Attribute`]s, each from an expression that is `Display`.
+#[macro_export]
 macro_rules! attributes {
     ($visibility:vis $table:ident, |$this:ident: &$type:ty| { $($name:literal => $value:expr,)* }) => {
         $visibility static $table: &[$crate::sysfs::Attribute<$type>] = &[$(
@@ -40,7 +44,21 @@ macro_rules! attributes {
         )*];
     };
 }
-pub(crate) use attributes;
+pub use attributes;
+
+/// Writes a line `PATH/NAME VALUE` for each of `attributes`.
+pub fn list<T>(
+    out: &mut dyn fmt::Write,
+    path: &dyn fmt::Display,
+    data: &T,
+    attributes: &[Attribute<T>],
+) -> fmt::Result {
+    attributes.iter().try_for_each(|attribute| {
+        write!(out, "{path}/{} ", attribute.name.to_bytes().escape_ascii())?;
+        (attribute.show)(data, out)?;
+        out.write_char('\n')
+    })
+}
 
 struct Node<T> {
     kobject: Opaque<bindings::kobject>,
@@ -52,7 +70,7 @@ struct Node<T> {
 /// # Invariants
 ///
 /// It holds a reference to the kobject of a boxed node, which `release` frees.
-pub(crate) struct Directory<T = ()>(NonNull<Node<T>>);
+pub struct Directory<T = ()>(NonNull<Node<T>>);
 
 // SAFETY: Kobjects take any thread, and the data is an `Arc<T>`.
 unsafe impl<T: Send + Sync> Send for Directory<T> {}
@@ -60,8 +78,13 @@ unsafe impl<T: Send + Sync> Send for Directory<T> {}
 unsafe impl<T: Send + Sync> Sync for Directory<T> {}
 
 impl Directory {
+    /// Makes a directory without files in `/sys/kernel/verbena`.
+    pub fn for_module(name: &str) -> Result<Self> {
+        Self::empty(Some(&Core::get()?.directory), name)
+    }
+
     /// Makes a directory without files in `parent`, or else in `/sys/kernel`.
-    pub(crate) fn empty(parent: Option<&Self>, name: &str) -> Result<Self> {
+    pub fn empty(parent: Option<&Self>, name: &str) -> Result<Self> {
         // SAFETY: `kernel_kobj` is set at boot and never changes.
         let parent = parent.map_or(unsafe { bindings::kernel_kobj }, Self::kobject);
         Self::add(parent, &name, None)
@@ -74,8 +97,18 @@ impl Directory {
         data: Arc<T>,
         attributes: &'static [Attribute<T>],
     ) -> Result<Directory<T>> {
-        let child = Directory::add(self.kobject(), &id, Some(data))?;
-        for attribute in attributes {
+        self.named_child(&id, data, &[attributes])
+    }
+
+    /// Makes the subdirectory `name`, whose files show `data`.
+    pub fn named_child<T: Send + Sync>(
+        &self,
+        name: &dyn fmt::Display,
+        data: Arc<T>,
+        tables: &[&'static [Attribute<T>]],
+    ) -> Result<Directory<T>> {
+        let child = Directory::add(self.kobject(), name, Some(data))?;
+        for attribute in tables.iter().copied().flatten() {
             // SAFETY: The kobject is in sysfs, and the attribute is static and for a `T`.
             to_result(unsafe {
                 bindings::sysfs_create_file_ns(child.kobject(), &attribute.raw, core::ptr::null())
@@ -103,7 +136,7 @@ impl<T> Directory<T> {
         name: &dyn fmt::Display,
         data: Option<Arc<T>>,
     ) -> Result<Self> {
-        let name = Text::<24>::new(format_args!("{name}"));
+        let name = Text::<80>::new(format_args!("{name}"));
         let kobject = Opaque::zeroed();
         let node = KBox::leak(KBox::new(Node { kobject, data }, GFP_KERNEL)?);
         let this = Self(node.into());

@@ -8,6 +8,8 @@
 //! and posts a [`Request`] on that. A server moves bulk data in [`Buffer`]s; a
 //! client lends its own [`Memory`] to the connection until it is [`Returned`].
 //!
+//! Management datagrams need no connection: they pass through a [`Mailbox`] on a [`Port`].
+//!
 //! The core owns everything that a device may touch, and frees it in the right
 //! order when the connection ends. Nothing that a transport can keep points into
 //! a device: a `Connection` that has closed just refuses entry.
@@ -34,11 +36,13 @@ mod kept;
 mod link;
 mod listener;
 mod loan;
+mod mailbox;
 mod memory;
 mod mr;
 mod pages;
 mod piece;
 mod poll;
+mod port;
 mod protocol;
 mod qp;
 mod recv;
@@ -51,11 +55,13 @@ mod send;
 mod setting;
 mod slab;
 mod source;
+mod statistics;
 pub mod sysctl;
-mod sysfs;
+pub mod sysfs;
 mod text;
 mod verbs;
 mod work;
+mod worker;
 
 pub use address::{read_address, write_address, Net};
 pub use atomic::Atomic;
@@ -69,15 +75,19 @@ pub use kept::{Keeper, Kept};
 pub use link::{Link, Shape};
 pub use listener::{Acceptor, Listener, Offer};
 pub use loan::{Invalidated, Returned};
+pub use mailbox::{Inbox, Mailbox, Place, DEFAULT_PKEY, GSI_QKEY};
 pub use memory::Memory;
 pub use pages::Pages;
 pub use piece::Piece;
+pub use port::{Network, Peer, Port, Way};
 pub use protocol::{Protocol, Registration};
 pub use request::{Request, SPLICED};
 pub use ring::Ring;
 pub use setting::Setting;
+pub use statistics::write_statistics;
 pub use verbs::Wake;
-pub use work::{sleep, NoIo};
+pub use work::{now, sleep, Next, NoIo};
+pub use worker::{Chore, Worker};
 
 module! {
     type: Module,

@@ -241,6 +241,10 @@ impl Completion {
         unsafe { self.0.__bindgen_anon_1.wr_id }
     }
 
+    pub(crate) fn raw(&self) -> &bindings::ib_wc {
+        &self.0
+    }
+
     pub(crate) fn status(&self) -> bindings::ib_wc_status {
         self.0.status
     }

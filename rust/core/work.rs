@@ -11,7 +11,7 @@ use kernel::{
         atomic::{Acquire, Atomic, Full},
         Arc, ArcBorrow, LockClassKey,
     },
-    time::{msecs_to_jiffies, Msecs},
+    time::{msecs_to_jiffies, ClockSource as _, Monotonic, Msecs, NSEC_PER_MSEC},
     types::{NotThreadSafe, Opaque},
 };
 
@@ -54,8 +54,8 @@ impl Drop for Workqueue {
     }
 }
 
-/// What a [`Job`] does after a run.
-pub(crate) enum Next {
+/// What deferred work does after a run.
+pub enum Next {
     /// Run again when kicked.
     Wait,
     /// Run again when kicked, or after this long.
@@ -177,6 +177,11 @@ impl Drop for NoIo {
         // SAFETY: As in `enter`; the guard cannot leave the task.
         unsafe { bindings::memalloc_noio_restore(self.0) }
     }
+}
+
+/// Milliseconds on the monotonic clock.
+pub fn now() -> u64 {
+    (Monotonic::ktime_get() / NSEC_PER_MSEC).unsigned_abs()
 }
 
 /// Sleeps for at least `delay`.

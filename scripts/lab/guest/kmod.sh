@@ -14,8 +14,11 @@ kmod_unused() {
 #
 # The core goes with its last user, so that the C modules are measured without it.
 kmod_unload() {
-	local holders
+	local holders holder
 
+	for holder in /sys/module/"$1"/holders/verbena_mad_*; do
+		rmmod "${holder##*/}"
+	done
 	if [[ -d /sys/module/$1 ]]; then
 		# A connection holds its module for a moment after the logout has returned.
 		retry 30 kmod_unused "$1"
