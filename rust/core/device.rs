@@ -10,7 +10,10 @@ use kernel::{
     new_mutex, new_spinlock_irq,
     prelude::*,
     static_lock_class,
-    sync::{atomic::{Atomic, Relaxed}, Arc, Mutex, SpinLockIrq},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex, SpinLockIrq,
+    },
     types::Opaque,
 };
 use verbena_wire::refill::Pool;

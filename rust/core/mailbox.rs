@@ -373,7 +373,13 @@ impl Mailbox {
             },
         };
         // From here on, dropping the parcel reports the failure.
-        let Ok(mut parcel) = self.post.port.core.parcels.alloc(parcel, bindings::GFP_NOIO) else {
+        let Ok(mut parcel) = self
+            .post
+            .port
+            .core
+            .parcels
+            .alloc(parcel, bindings::GFP_NOIO)
+        else {
             return Ok(());
         };
         match outbox.handles.find(&to.way) {

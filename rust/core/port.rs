@@ -19,6 +19,7 @@ use crate::{
     device::{Device, Name},
     gate::Pass,
     registry::Core,
+    source::{ah_attributes, gid_of},
 };
 
 /// The size of the network header before a received datagram.
@@ -184,10 +185,7 @@ impl Port {
     /// On RoCE it starts from the port's address of the same family and scope that has the most
     /// leading bits in common with `address`.
     pub(crate) fn way_to(&self, address: IpAddr) -> Result<Way> {
-        let gid = match address {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
-        };
+        let gid = gid_of(address);
         let mut way = Way {
             network: Network::Subnet,
             gid,
@@ -230,7 +228,11 @@ impl Port {
 
         let lid = if self.is_roce { 0 } else { completion.slid } as u16;
         let (network, gid, local_gid) = match self.is_roce {
-            true if is_v4 => (Network::Udp, v4(32).to_ipv6_mapped(), v4(36).to_ipv6_mapped()),
+            true if is_v4 => (
+                Network::Udp,
+                v4(32).to_ipv6_mapped(),
+                v4(36).to_ipv6_mapped(),
+            ),
             true if is_udp => (Network::Udp, v6(8), v6(24)),
             true => (Network::Ethernet, v6(8), v6(24)),
             false if has(bindings::IB_WC_GRH) => (Network::Global, v6(8), v6(24)),
@@ -242,7 +244,11 @@ impl Port {
             local_gid,
             vlan: has(bindings::IB_WC_WITH_VLAN).then_some(completion.vlan_id),
             lid,
-            path_bits: if self.is_roce { 0 } else { completion.dlid_path_bits },
+            path_bits: if self.is_roce {
+                0
+            } else {
+                completion.dlid_path_bits
+            },
             level: completion.sl,
         }
     }
@@ -255,25 +261,22 @@ impl Port {
             return Err(EINVAL);
         }
         let present = self.enter()?;
-        // SAFETY: Zero is valid for every field, and the device is present.
-        let mut attributes = unsafe {
-            let mut attributes: bindings::rdma_ah_attr = core::mem::zeroed();
-            attributes.type_ = bindings::rdma_ah_find_type(self.device.as_ptr(), self.number);
-            bindings::rdma_ah_set_dlid(&mut attributes, way.lid.into());
-            bindings::rdma_ah_set_path_bits(&mut attributes, way.path_bits);
-            attributes
-        };
-        (attributes.port_num, attributes.sl) = (self.number, way.level & 0xf);
-        if way.network != Network::Subnet {
+        let global = (way.network != Network::Subnet).then(|| {
             let source = (self.gids(&present, way.network))
                 .filter(|entry| entry.gid == way.local_gid)
                 .min_by_key(|entry| entry.vlan != way.vlan);
-            attributes.ah_flags = bindings::IB_AH_GRH as u8;
-            attributes.grh.sgid_index = source.ok_or(EADDRNOTAVAIL)?.index;
-            attributes.grh.dgid.raw = way.gid.octets();
-            attributes.grh.hop_limit = u8::MAX;
+            source
+                .map(|entry| (entry.index, way.gid.octets()))
+                .ok_or(EADDRNOTAVAIL)
+        });
+        let global = global.transpose()?;
+        // SAFETY: The device is present, and it has the port.
+        unsafe {
+            let mut attributes = ah_attributes(&self.device, self.number, way.lid.into(), global);
+            attributes.sl = way.level & 0xf;
+            bindings::rdma_ah_set_path_bits(&mut attributes, way.path_bits);
+            Ok(attributes)
         }
-        Ok(attributes)
     }
 }
 

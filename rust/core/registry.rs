@@ -13,8 +13,8 @@ use kernel::{
 };
 
 use crate::{
-    mailbox::Parcel, worker::Worker, bindings, configfs, device::Adapter, failure::Failures, listener::Wish, recv, request::Wr,
-    slab::Slab, sysfs::Directory, work::Workqueue, Connection,
+    bindings, configfs, device::Adapter, failure::Failures, listener::Wish, mailbox::Parcel, recv,
+    request::Wr, slab::Slab, sysfs::Directory, work::Workqueue, worker::Worker, Connection,
 };
 
 global_lock! {

@@ -2,7 +2,11 @@
 
 //! Finding the adapter that one of this host's addresses is on.
 
-use core::{mem, net::IpAddr, ptr};
+use core::{
+    mem,
+    net::{IpAddr, Ipv6Addr},
+    ptr,
+};
 
 use kernel::{
     error::{from_err_ptr, to_result},
@@ -39,11 +43,10 @@ impl Source {
             link
         };
         let hardware = &link.src_dev_addr;
-        let gid = match (u32::from(link.dev_type), address) {
+        let gid = match u32::from(link.dev_type) {
             // IP over InfiniBand has a queue pair's number before it.
-            (bindings::ARPHRD_INFINIBAND, _) => core::array::from_fn(|byte| hardware[4 + byte]),
-            (_, IpAddr::V4(address)) => address.to_ipv6_mapped().octets(),
-            (_, IpAddr::V6(address)) => address.octets(),
+            bindings::ARPHRD_INFINIBAND => core::array::from_fn(|byte| hardware[4 + byte]),
+            _ => gid_of(address).octets(),
         };
         let mac = core::array::from_fn(|byte| hardware[byte]);
 
@@ -74,22 +77,50 @@ impl Source {
         mac: [u8; 6],
         lid: u32,
     ) -> bindings::rdma_ah_attr {
-        // SAFETY: Zero is valid for every field, and by the caller's promise the port exists.
-        unsafe {
-            let mut way: bindings::rdma_ah_attr = mem::zeroed();
-            way.type_ = bindings::rdma_ah_find_type(self.device.as_ptr(), self.port);
-            way.port_num = self.port;
-            bindings::rdma_ah_set_dlid(&mut way, lid);
-            way.ah_flags = bindings::IB_AH_GRH as u8;
-            way.grh.dgid.raw = gid;
-            way.grh.sgid_index = self.index;
-            way.grh.hop_limit = 64;
-            if way.type_ == bindings::RDMA_AH_ATTR_TYPE_ROCE {
-                way.__bindgen_anon_1.roce.dmac = mac;
-            }
-            way
+        // SAFETY: By the caller's promise.
+        let mut way =
+            unsafe { ah_attributes(&self.device, self.port, lid, Some((self.index, gid))) };
+        if way.type_ == bindings::RDMA_AH_ATTR_TYPE_ROCE {
+            way.__bindgen_anon_1.roce.dmac = mac;
         }
+        way
     }
+}
+
+/// The GID that stands for `address` on RoCE.
+pub(crate) fn gid_of(address: IpAddr) -> Ipv6Addr {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => address,
+    }
+}
+
+/// The way from `port` to `lid`. With `global` it is also from the GID at an index to another.
+///
+/// # Safety
+///
+/// The device must be present, and have the port.
+pub(crate) unsafe fn ah_attributes(
+    device: &Device,
+    port: u32,
+    lid: u32,
+    global: Option<(u8, [u8; 16])>,
+) -> bindings::rdma_ah_attr {
+    // SAFETY: Zero is valid for every field, and by the caller's promise the port exists.
+    let mut way = unsafe {
+        let mut way: bindings::rdma_ah_attr = mem::zeroed();
+        way.type_ = bindings::rdma_ah_find_type(device.as_ptr(), port);
+        bindings::rdma_ah_set_dlid(&mut way, lid);
+        way
+    };
+    way.port_num = port;
+    if let Some((index, gid)) = global {
+        way.ah_flags = bindings::IB_AH_GRH as u8;
+        way.grh.dgid.raw = gid;
+        way.grh.sgid_index = index;
+        way.grh.hop_limit = 64;
+    }
+    way
 }
 
 /// The port that has `gid`, and its index there.

@@ -233,8 +233,10 @@ pub(crate) struct Completion(bindings::ib_wc);
 unsafe impl Send for Completion {}
 
 impl Completion {
-    // SAFETY: Zero is valid for every field.
-    pub(crate) const NONE: Self = unsafe { mem::zeroed() };
+    pub(crate) const NONE: Self = {
+        // SAFETY: Zero is valid for every field.
+        unsafe { mem::zeroed() }
+    };
 
     pub(crate) fn id(&self) -> u64 {
         // SAFETY: We post every request with an id, not a pointer.

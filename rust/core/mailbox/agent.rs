@@ -46,7 +46,11 @@ impl Agent {
                 desk.port.device.as_ptr(),
                 desk.port.number,
                 bindings::IB_QPT_GSI,
-                if methods == 0 { ptr::null_mut() } else { &mut wanted },
+                if methods == 0 {
+                    ptr::null_mut()
+                } else {
+                    &mut wanted
+                },
                 0,
                 Some(Self::sent),
                 Some(Self::received),
@@ -114,7 +118,9 @@ impl Agent {
         // SAFETY: By the caller's promise. The parcel goes first: freeing the buffer lets the
         // agent's unregistration return.
         unsafe {
-            Handle::<Parcel>::from_raw((*send).context[0]).receipt.success = success;
+            Handle::<Parcel>::from_raw((*send).context[0])
+                .receipt
+                .success = success;
             bindings::ib_free_send_mad(send);
         }
     }
@@ -127,7 +133,10 @@ impl Agent {
         unsafe {
             // A request that had no reply has still been sent.
             let status = (*done).status;
-            let success = matches!(status, bindings::IB_WC_SUCCESS | bindings::IB_WC_RESP_TIMEOUT_ERR);
+            let success = matches!(
+                status,
+                bindings::IB_WC_SUCCESS | bindings::IB_WC_RESP_TIMEOUT_ERR
+            );
             Self::finish((*done).send_buf, success);
         }
     }

@@ -86,7 +86,10 @@ impl Ud {
         let (pd, cq, pair) = unsafe {
             for _ in 0..RECEIVES {
                 let (direction, gfp) = (Direction::FromDevice, bindings::GFP_NOIO);
-                buffers.push(Region::new(device, 0, RECEIVE_SIZE, direction, gfp)?, GFP_KERNEL)?;
+                buffers.push(
+                    Region::new(device, 0, RECEIVE_SIZE, direction, gfp)?,
+                    GFP_KERNEL,
+                )?;
             }
             let pd = Pd::new(device)?;
             let cq = Cq::new(device, SENDS + RECEIVES, (Self::notify, None), context)?;
@@ -97,7 +100,7 @@ impl Ud {
             let pair = Pair::new(&pd, attributes)?;
             (pd, cq, pair)
         };
-        // Allocated apart, since a failure must not leave the order of drops to a closure.
+        // Allocated first: an initialiser that is never run drops its parts in another order.
         let place = KBox::new_uninit(GFP_KERNEL)?;
         let sending = Sending {
             posted: Fifo::new(),
