@@ -111,7 +111,11 @@ impl Client {
     }
 
     /// Starts it. Requests are refused until it has its handler.
-    pub(crate) fn open(self: &Arc<Self>, mailboxes: Mailboxes, handler: Arc<dyn Handler>) -> Result {
+    pub(crate) fn open(
+        self: &Arc<Self>,
+        mailboxes: Mailboxes,
+        handler: Arc<dyn Handler>,
+    ) -> Result {
         let (timed, called) = (self.clone(), self.clone());
         let timer = Arc::new(move || timed.tick(), GFP_KERNEL)?;
         let courier = Arc::new(move || called.run_callbacks(), GFP_KERNEL)?;
@@ -311,7 +315,8 @@ impl Io for Line<'_> {
             gap.copy_from_slice(bytes);
             return true;
         }
-        data.resize(offset, 0, GFP_KERNEL).is_ok() && data.extend_from_slice(bytes, GFP_KERNEL).is_ok()
+        data.resize(offset, 0, GFP_KERNEL).is_ok()
+            && data.extend_from_slice(bytes, GFP_KERNEL).is_ok()
     }
 
     fn send(&mut self, datagram: &Datagram, patience: u32) {

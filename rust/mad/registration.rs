@@ -125,7 +125,9 @@ impl Inbox for Door {
         let client = &self.client;
         let Ok((header, part)) = decode(bytes) else {
             let (port, from, len) = (client.port(), from.address(), bytes.len());
-            complain(format_args!("{port}: a malformed datagram of {len} bytes from {from}"));
+            complain(format_args!(
+                "{port}: a malformed datagram of {len} bytes from {from}"
+            ));
             return client.counters.count(Counter::Malformed);
         };
         match (header.class == client.config.class, header.is_response()) {
@@ -136,7 +138,10 @@ impl Inbox for Door {
     }
 
     fn overrun(&self) {
-        complain(format_args!("{}: an oversized datagram", self.client.port()));
+        complain(format_args!(
+            "{}: an oversized datagram",
+            self.client.port()
+        ));
         self.client.counters.count(Counter::Malformed);
     }
 
@@ -163,10 +168,18 @@ impl Registration {
     ///
     /// It fails with `EINVAL` for a bad `config`, `EADDRINUSE` if another serves one of its methods
     /// on queue pair 1, `ENOENT` if the port lacks the P_Key, and `ENODEV` if the device has gone.
-    pub fn new(name: &CStr, port: &Port, config: Config, handler: Arc<dyn Handler>) -> Result<Self> {
+    pub fn new(
+        name: &CStr,
+        port: &Port,
+        config: Config,
+        handler: Arc<dyn Handler>,
+    ) -> Result<Self> {
         let name = name.to_bytes();
         if let Some(problem) = config.problem(name) {
-            complain(format_args!("cannot register '{}': {problem}", name.escape_ascii()));
+            complain(format_args!(
+                "cannot register '{}': {problem}",
+                name.escape_ascii()
+            ));
             return Err(EINVAL);
         }
         let membership = Membership::new(port)?;
@@ -193,13 +206,18 @@ impl Registration {
             Mailbox::open(port, place, Arc::new(door, GFP_KERNEL)?)
         };
         let (asking, serving) = match config.path {
-            Path::Alternate { pkey, qkey } => (open(Place::Own { pkey, qkey }, serves, true)?, None),
+            Path::Alternate { pkey, qkey } => {
+                (open(Place::Own { pkey, qkey }, serves, true)?, None)
+            }
             // ib_mad cannot match a reply that comes over IPv4, but a reply goes to the queue pair
             // that the request came from.
             Path::Default if port.is_roce() => {
                 let (pkey, qkey) = (DEFAULT_PKEY, GSI_QKEY);
                 let serving = serves.then(|| open(config.shared_place(), true, false));
-                (open(Place::Own { pkey, qkey }, false, true)?, serving.transpose()?)
+                (
+                    open(Place::Own { pkey, qkey }, false, true)?,
+                    serving.transpose()?,
+                )
             }
             Path::Default | Path::Shared => (open(config.shared_place(), serves, true)?, None),
         };

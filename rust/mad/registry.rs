@@ -72,7 +72,9 @@ impl Membership {
                 port: port.clone(),
                 clients: 1,
                 counters: counters.clone(),
-                _directory: registry.ports.named_child(port, counters.clone(), &tables)?,
+                _directory: registry
+                    .ports
+                    .named_child(port, counters.clone(), &tables)?,
             };
             registry.records.push(record, GFP_KERNEL)?;
             Ok(Self(counters))

@@ -30,7 +30,9 @@ fn name_port(name: &[u8]) -> Result<Port> {
     find_port(name).inspect_err(|&error| {
         let problem = match error {
             _ if error == EINVAL => "is not of the form DEVICE:PORT",
-            _ if error == EOPNOTSUPP => "is unsupported: it has no management datagrams, as on iWARP",
+            _ if error == EOPNOTSUPP => {
+                "is unsupported: it has no management datagrams, as on iWARP"
+            }
             _ => "is not a port of this host",
         };
         complain(format_args!("'{}' {problem}", name.escape_ascii()));

@@ -133,6 +133,20 @@ retries_and_cancellation() {
 	call client await "0 1" counters test messages_allocated unexpected
 }
 
+guest_abandon_replies() {
+	for _ in {1..6}; do
+		tester_error call "$1" want=0x400000
+	done | uniq -c | xargs
+}
+
+stored_replies() {
+	begin
+	assert_eq "$(call client guest_abandon_replies "$V4")" "6 Message too long" "the errors"
+	assert_le "$(call server counters test messages_allocated)" 4 "the replies of 4 MiB that are kept"
+	call client tester call "$V4" count=1100
+	assert_le "$(call server counters test messages_allocated)" 1024 "the replies that are kept"
+}
+
 guest_interrupt() {
 	tester call "$@" timeout=60000 &
 	await 1 counters test messages_active
@@ -155,12 +169,12 @@ busy() {
 	assert_eq "$(call client counters test busy_received)" 3 "the refusals"
 
 	call client tester start "$V4" method=2 send=1000 retries=200
-	wait_until test_busy_again
+	wait_until is_busy_again
 	call server tester release
 	call client await "3 3" counts ended replied
 }
 
-test_busy_again() {
+is_busy_again() {
 	(($(call server counters test busy_sent) > 3))
 }
 
@@ -270,11 +284,13 @@ faults() {
 	qpn=$(call server counters test qpn)
 	call client guest_faults "$qpn"
 	call server await "10 6 0" counters test malformed unexpected messages_active
+	call client await "1 1 0" counts ended replied corrupt
+	call client await 2 counters test unexpected
 	assert_match "$(kernel_log server)" "rxe0:1: a malformed datagram of 100 bytes from $CLIENT_IP" "the log"
 }
 
 guest_faults() {
-	python3 /src/tests/peer/mad/faults.py "$(gid_index '0000:.*:ffff:')" "$SERVER_IP" "$1"
+	python3 /src/tests/peer/mad/faults.py "$(gid_index '0000:.*:ffff:')" "$CLIENT_IP" "$SERVER_IP" "$1"
 }
 
 rust_client() {
@@ -339,6 +355,7 @@ test_case blocking_call_in_callback blocking_call_in_callback
 test_case alternate alternate
 test_case refusals refusals
 test_case retries_and_cancellation retries_and_cancellation
+test_case stored_replies stored_replies
 test_case signal signal
 test_case busy busy
 test_case close_waits close_waits direct=0

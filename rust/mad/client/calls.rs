@@ -154,7 +154,13 @@ impl Client {
         open
     }
 
-    fn begin(&self, to: &Peer, mut request: Message, options: Options, listener: Listener) -> Result<CallId> {
+    fn begin(
+        &self,
+        to: &Peer,
+        mut request: Message,
+        options: Options,
+        listener: Listener,
+    ) -> Result<CallId> {
         request.prepare(self.config.class, false)?;
         if !(1..=MAX_TIMEOUT).contains(&options.timeout) || to.qpn == 0 || to.qpn >> 24 != 0 {
             return Err(EINVAL);
@@ -167,7 +173,10 @@ impl Client {
             limit: self.config.max_size,
         };
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let prefix = self.mailboxes.enter().and_then(|all| all.asking.id_prefix());
+        let prefix = self
+            .mailboxes
+            .enter()
+            .and_then(|all| all.asking.id_prefix());
 
         let state = &mut *self.state.lock();
         state.closed.map_or(Ok(()), Err)?;
@@ -184,12 +193,17 @@ impl Client {
         };
         request.header.id = id;
         state.calls.open += 1;
-        for counter in [Counter::Calls, Counter::MessagesAllocated, Counter::MessagesActive] {
+        for counter in [
+            Counter::Calls,
+            Counter::MessagesAllocated,
+            Counter::MessagesActive,
+        ] {
             self.counters.count(counter);
         }
 
         let mut ends = Ends::new(to, request.data);
-        let (call, outcome) = Call::start(request.header, terms, &mut ends.line(self, Side::Asking));
+        let (call, outcome) =
+            Call::start(request.header, terms, &mut ends.line(self, Side::Asking));
         let entry = Entry {
             call,
             request: request.header,
@@ -256,7 +270,9 @@ impl Client {
                 self.counters.count(Counter::Unexpected);
                 return None;
             }
-            self.step_call(state, header.id, |call, line| call.receive(header, part, line))
+            self.step_call(state, header.id, |call, line| {
+                call.receive(header, part, line)
+            })
         });
     }
 

@@ -143,7 +143,14 @@ impl Client {
         });
     }
 
-    fn admit(&self, state: &mut State, key: Key, from: &Peer, header: Header, part: Part<'_>) -> Option<Due> {
+    fn admit(
+        &self,
+        state: &mut State,
+        key: Key,
+        from: &Peer,
+        header: Header,
+        part: Part<'_>,
+    ) -> Option<Due> {
         let (table, whole) = (&mut state.served, matches!(part, Part::Whole(_)));
         let refuse = |counter, status| {
             // The sender of these waits for nothing, or would take any reply for consent.
@@ -184,7 +191,10 @@ impl Client {
     ) -> Option<Due> {
         let entry = state.served.entries.get_mut(&key)?;
         let before = entry.service.stage();
-        step(&mut entry.service, &mut entry.ends.line(self, Side::Serving));
+        step(
+            &mut entry.service,
+            &mut entry.ends.line(self, Side::Serving),
+        );
         self.settle(state, key, before)
     }
 
@@ -203,7 +213,8 @@ impl Client {
             let active = change(|stage| !matches!(stage, Stage::Stored | Stage::Over));
             self.counters.add(Counter::MessagesActive, active.into());
             let allocated = change(|stage| stage != Stage::Over);
-            self.counters.add(Counter::MessagesAllocated, allocated.into());
+            self.counters
+                .add(Counter::MessagesAllocated, allocated.into());
         }
 
         if after == Stage::Over {

@@ -115,7 +115,12 @@ unsafe fn read_call(
     }
 }
 
-fn register(device: &CStr, port: u32, params: &verbena_mad_params, name: &CStr) -> Result<KBox<Owner>> {
+fn register(
+    device: &CStr,
+    port: u32,
+    params: &verbena_mad_params,
+    name: &CStr,
+) -> Result<KBox<Owner>> {
     let (config, port) = (params.read()?, Port::find(device.to_bytes(), port)?);
     let place = KBox::new_uninit(GFP_KERNEL)?;
     let handler = Arc::new(Callbacks(*params), GFP_KERNEL)?;

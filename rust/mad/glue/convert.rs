@@ -7,7 +7,9 @@ use core::{ptr, slice};
 use kernel::prelude::*;
 
 use crate::{
-    bindings::{self, verbena_mad_message, verbena_mad_options, verbena_mad_params, verbena_mad_peer},
+    bindings::{
+        self, verbena_mad_message, verbena_mad_options, verbena_mad_params, verbena_mad_peer,
+    },
     Class, Config, Header, Message, Network, Options, Path, Peer, Way, MAX_SIZE,
 };
 
@@ -21,7 +23,14 @@ const NETWORKS: [(bindings::verbena_mad_network, Network); 4] = [
 ];
 
 impl verbena_mad_peer {
-    pub(super) fn of(&Peer { way, qpn, qkey, pkey_index }: &Peer) -> Self {
+    pub(super) fn of(
+        &Peer {
+            way,
+            qpn,
+            qkey,
+            pkey_index,
+        }: &Peer,
+    ) -> Self {
         let network = NETWORKS.iter().find(|(_, network)| *network == way.network);
         Self {
             network: network.map_or(0, |(raw, _)| *raw),

@@ -43,7 +43,12 @@ pub(super) fn serve(port: &Port, policy: Arc<Policy>) -> Result<Registration> {
         max_size: 0,
         ..Config::new(CLASS, &[method::GET])
     };
-    Registration::new(c"ping", port, config, Arc::new(Responder(policy), GFP_KERNEL)?)
+    Registration::new(
+        c"ping",
+        port,
+        config,
+        Arc::new(Responder(policy), GFP_KERNEL)?,
+    )
 }
 
 /// Any reply proves the path, also the one that says that nobody serves the class.

@@ -63,7 +63,12 @@ impl<'a> Query<'a> {
         let handler = Arc::new((), GFP_KERNEL)?;
         let client = Registration::new(name, &port, Config::new(class, &[]), handler)?;
         let mut answer = Text::new(MAX_ANSWER);
-        ask(&client, &client.locate(self.address)?, self.options, &mut answer)?;
+        ask(
+            &client,
+            &client.locate(self.address)?,
+            self.options,
+            &mut answer,
+        )?;
         Ok(answer.bytes)
     }
 }

@@ -47,7 +47,8 @@ impl Wish {
         let (name, serve) = SERVICES[index];
         (slot.registration).take_if(|client| !wanted || !client.port().is_present());
         if wanted && slot.registration.is_none() {
-            match find_port(self.port.to_bytes()).and_then(|port| serve(&port, self.policy.clone())) {
+            match find_port(self.port.to_bytes()).and_then(|port| serve(&port, self.policy.clone()))
+            {
                 Ok(registration) => slot.registration = Some(registration),
                 Err(error) if error == ENODEV => {}
                 Err(error) => {
@@ -131,7 +132,10 @@ impl Drop for Responder {
     }
 }
 
-fn show_line(page: &mut [u8], value: impl FnOnce(&mut dyn fmt::Write) -> fmt::Result) -> Result<usize> {
+fn show_line(
+    page: &mut [u8],
+    value: impl FnOnce(&mut dyn fmt::Write) -> fmt::Result,
+) -> Result<usize> {
     let mut out = Formatter::new(page);
     value(&mut out)?;
     out.write_char('\n')?;
@@ -167,7 +171,9 @@ attribute!(
     |wish, out| write!(out, "{}", u8::from(wish.slots.lock()[STATS].wanted)),
     |input| wish.switch(STATS, input)
 );
-attribute!(2, |wish, out| wish.policy.write_allowed(out), |input| wish.policy.allow(input));
+attribute!(2, |wish, out| wish.policy.write_allowed(out), |input| wish
+    .policy
+    .allow(input));
 attribute!(
     3,
     |wish, out| write!(out, "{}", wish.policy.rate.get()),

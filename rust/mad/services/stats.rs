@@ -57,7 +57,10 @@ impl Responder {
         let good = [period, period.wrapping_sub(1)].map(|period| self.cookie(from, period));
         // As numbers, which are compared in constant time.
         let shown = request.data.first_chunk().copied().map(u64::from_be_bytes);
-        if !good.into_iter().any(|good| Some(u64::from_be_bytes(good)) == shown) {
+        if !good
+            .into_iter()
+            .any(|good| Some(u64::from_be_bytes(good)) == shown)
+        {
             return Message::new(header.reply(COOKIE), &good[0]);
         }
         Ok(Message {

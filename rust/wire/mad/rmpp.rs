@@ -142,7 +142,12 @@ impl Sender {
         self.emit(self.acked.saturating_add(1), io);
     }
 
-    pub(super) fn ack(&mut self, segment: u32, window: u32, io: &mut impl Io) -> Result<(), Reason> {
+    pub(super) fn ack(
+        &mut self,
+        segment: u32,
+        window: u32,
+        io: &mut impl Io,
+    ) -> Result<(), Reason> {
         if segment > self.highest {
             return Err(abort(&self.header, Reason::SEGMENT_TOO_BIG, io));
         }

@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Usage: faults.py GID-INDEX SERVER-IP QPN
+"""Usage: faults.py GID-INDEX OWN-IP SERVER-IP QPN
 
 Sends the server what no correct peer would, from a UD queue pair, and checks what comes back.
 The server runs the test module, with a queue limit of 64 and a size limit of 10000, and both
 responders. QPN is the queue pair that the test module's calls go from.
+
+Then it has this guest's test module call it, and forges a reply.
 """
 
 import itertools
@@ -11,6 +13,7 @@ import struct
 import sys
 import time
 from collections import namedtuple
+from pathlib import Path
 
 from pyverbs import enums as ib
 from pyverbs.addr import AH, GID, AHAttr, GlobalRoute
@@ -44,7 +47,9 @@ def request(**fields):
 
 
 def rmpp(mad, kind, segment, length=0, flags=0, **fields):
-    mad = mad._replace(rmpp=1, kind=kind, flags=ACTIVE | flags, segment=segment, length=length)
+    mad = mad._replace(
+        rmpp=1, kind=kind, flags=ACTIVE | flags, segment=segment, length=length
+    )
     return mad._replace(**fields)
 
 
@@ -60,7 +65,9 @@ class Socket:
         self.qp = QP(self.pd, shape, attributes)
         self.memory = MR(self.pd, (SLOTS + 2) * SLOT, ib.IBV_ACCESS_LOCAL_WRITE)
         low = "{:02x}{:02x}:{:02x}{:02x}".format(*map(int, address.split(".")))
-        route = GlobalRoute(dgid=GID("0000:" * 5 + "ffff:" + low), sgid_index=index, hop_limit=64)
+        route = GlobalRoute(
+            dgid=GID("0000:" * 5 + "ffff:" + low), sgid_index=index, hop_limit=64
+        )
         self.handle = AH(self.pd, attr=AHAttr(gr=route, is_global=1, port_num=1))
         for slot in range(SLOTS):
             self.post(slot)
@@ -88,7 +95,8 @@ class Socket:
         self.wait(self.sends)
 
     def receive(self):
-        slot = self.wait(self.receives).wr_id
+        done = self.wait(self.receives)
+        slot, self.sender = done.wr_id, done.src_qp
         mad = Mad(*LAYOUT.unpack(self.memory.read(LAYOUT.size, slot * SLOT + GRH)))
         self.post(slot)
         return mad
@@ -168,7 +176,9 @@ def too_large(socket):
 def too_many(socket):
     firsts = [rmpp(request(method=SET), DATA, 1, flags=FIRST) for _ in range(17)]
     replies = [socket.ask(first) for first in firsts]
-    assert [(r.kind, r.status) for r in replies] == [(ACK, 0)] * 16 + [(0, BUSY)], replies
+    assert [(r.kind, r.status) for r in replies] == [(ACK, 0)] * 16 + [(0, BUSY)], (
+        replies
+    )
     for first in firsts[:16]:
         socket.send(rmpp(first, ABORT, 0, reason=127))
     socket.assert_silent()
@@ -191,8 +201,23 @@ def cookies(socket, other):
     assert (reply.kind, reply.reason) == (ABORT, 123), reply
 
 
+def forged_reply(asked, other, address):
+    """Two that count as unexpected: a reply from another queue pair, and a second reply."""
+    command = f"start to={address} qpn={asked.qp.qp_num} timeout=60000"
+    Path("/proc/verbena_mad_test").write_text(command)
+    reply = asked.receive()._replace(method=RESPONSE | GET)
+    other.send(reply._replace(status=0x200), qpn=asked.sender)
+    asked.send(reply, qpn=asked.sender)
+    asked.send(reply, qpn=asked.sender)
+
+
 def main():
-    index, address, qpn = int(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+    index, own, address, qpn = (
+        int(sys.argv[1]),
+        sys.argv[2],
+        sys.argv[3],
+        int(sys.argv[4]),
+    )
     socket = Socket(index, address)
     malformed(socket, qpn)
     unexpected(socket, qpn)
@@ -200,6 +225,7 @@ def main():
     too_large(socket)
     too_many(socket)
     cookies(socket, Socket(index, address))
+    forged_reply(Socket(index, own), Socket(index, own), own)
 
 
 main()
