@@ -164,7 +164,7 @@ u32 verbena_mad_qpn(struct verbena_mad_client *client);
 
 /*
  * Finds queue pair 1 at an IPv4 or IPv6 address or, on InfiniBand, at ::LID.
- * It can take a second to fail with -EHOSTUNREACH.
+ * It can take 3 s to fail with -EHOSTUNREACH.
  */
 int verbena_mad_locate(struct verbena_mad_client *client, const struct sockaddr *address,
 		       struct verbena_mad_peer *peer);

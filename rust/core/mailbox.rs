@@ -49,6 +49,9 @@ const MAX_SENDS: u32 = 2048;
 const MAX_PARKED: u32 = 256;
 const MAX_PARKING: u64 = 2000;
 
+/// ib_core waits a second for an Ethernet address, which is the time of one neighbour probe.
+const LOCATE_TRIES: u32 = 3;
+
 /// How long closing waits for the last sends, in steps of `LINGER_STEP`.
 const LINGER_STEPS: u32 = 20;
 const LINGER_STEP: Msecs = 5;
@@ -330,15 +333,14 @@ impl Mailbox {
         open.map_or(0, |open| open.outbox.lock().handles.len())
     }
 
-    /// Finds queue pair 1 at `address`, which on InfiniBand is `::LID`. It can sleep for a second.
+    /// Finds queue pair 1 at `address`, which on InfiniBand is `::LID`. It can sleep for 3 s.
     pub fn locate(&self, address: IpAddr) -> Result<Peer> {
         let open = self.post.open.enter().ok_or(ENODEV)?;
         let way = self.post.port.way_to(address)?;
         if !matches!(open.outbox.lock().handles.find(&way), Some(Some(_))) {
-            let handle = open.make_handle(&way).map_err(|error| match error {
-                error if error == ETIMEDOUT => EHOSTUNREACH,
-                error => error,
-            })?;
+            let mut tries = (0..LOCATE_TRIES).map(|_| open.make_handle(&way));
+            let handle = tries.find(|result| result.as_ref().err() != Some(&ETIMEDOUT));
+            let handle = handle.unwrap_or(Err(EHOSTUNREACH))?;
             open.outbox.lock().handles.insert(way, Some(handle));
             self.post.resolver.kick_after(handles::LIFETIME);
         }

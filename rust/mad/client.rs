@@ -170,7 +170,7 @@ impl Client {
     /// Finds queue pair 1 at an IP address or, on InfiniBand, at `::LID`. For another queue pair,
     /// change the result's number.
     ///
-    /// It can take a second to fail with `EHOSTUNREACH`.
+    /// It can take 3 s to fail with `EHOSTUNREACH`.
     pub fn locate(&self, address: IpAddr) -> Result<Peer> {
         let mailboxes = self.mailboxes.enter().ok_or(ESHUTDOWN)?;
         mailboxes.asking.locate(address)

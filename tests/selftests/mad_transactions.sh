@@ -308,7 +308,8 @@ keep_busy() {
 	each_guest call await 10 counts held
 	each_guest on tc qdisc add dev eth0 root netem delay 300ms
 	defer each_guest call links_reset
-	call client tester start "$V4" method=2 send=1048576 -- start "$V4" want=1048576
+	call client tester start "$V4" method=2 send=1048576 timeout=60000 -- \
+		start "$V4" want=1048576 timeout=60000
 	call server await 22 counters test messages_active
 }
 
