@@ -233,12 +233,18 @@ pub(crate) struct Completion(bindings::ib_wc);
 unsafe impl Send for Completion {}
 
 impl Completion {
-    // SAFETY: Zero is valid for every field.
-    pub(crate) const NONE: Self = unsafe { mem::zeroed() };
+    pub(crate) const NONE: Self = {
+        // SAFETY: Zero is valid for every field.
+        unsafe { mem::zeroed() }
+    };
 
     pub(crate) fn id(&self) -> u64 {
         // SAFETY: We post every request with an id, not a pointer.
         unsafe { self.0.__bindgen_anon_1.wr_id }
+    }
+
+    pub(crate) fn raw(&self) -> &bindings::ib_wc {
+        &self.0
     }
 
     pub(crate) fn status(&self) -> bindings::ib_wc_status {

@@ -21,6 +21,7 @@
 pub mod iser;
 pub mod ledger;
 pub mod rds;
+pub mod mad;
 pub mod refill;
 pub mod rpcrdma;
 
