@@ -20,8 +20,8 @@
 
 pub mod iser;
 pub mod ledger;
-pub mod rds;
 pub mod mad;
+pub mod rds;
 pub mod refill;
 pub mod rpcrdma;
 

@@ -49,7 +49,8 @@ installed() {
 }
 
 all_modules() {
-	assert_eq "$(installed $KERNEL)" "updates/ib_iser updates/ib_isert updates/rds_rdma updates/rpcrdma updates/verbena_core" \
+	assert_eq "$(installed $KERNEL)" \
+		"updates/ib_iser updates/ib_isert updates/rds_rdma updates/rpcrdma updates/verbena_core updates/verbena_mad" \
 		"the list of modules"
 }
 
@@ -58,7 +59,8 @@ missing_dependency() {
 
 	# This tree has no source either.
 	modules=$(installed "$(kernel_with /^CONFIG_ISCSI_TARGET=/d)" 2> >(tee "$work/log" >&2))
-	assert_eq "$modules" "updates/ib_iser updates/rpcrdma updates/verbena_core" "the list of modules"
+	assert_eq "$modules" "updates/ib_iser updates/rpcrdma updates/verbena_core updates/verbena_mad" \
+		"the list of modules"
 	assert_match "$(<"$work/log")" "leaving out ib_isert, which needs CONFIG_ISCSI_TARGET" "the output"
 	assert_match "$(<"$work/log")" "leaving out rds_rdma, which needs net/rds/rds.h from the source" "the output"
 }

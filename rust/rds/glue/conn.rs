@@ -221,7 +221,7 @@ impl Conn {
             // test its bits without a lock.
             let old = unsafe {
                 let page = (*(*self.as_ptr()).c_fcong).m_page_addrs[offset / PAGE_SIZE];
-                let place = (page as usize + offset % PAGE_SIZE) as *mut u64;
+                let place = (page + offset % PAGE_SIZE) as *mut u64;
                 let old = place.read_volatile();
                 place.write_volatile(new);
                 old

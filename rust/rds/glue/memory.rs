@@ -39,7 +39,7 @@ pub(super) unsafe extern "C" fn register(
         // change. The socket is bound, for good.
         let (pages, address) = unsafe {
             let address = read_address(&(*socket).rs_bound_sin6.sin6_addr);
-            (slice::from_raw_parts_mut(list, entries as usize), address)
+            (slice::from_raw_parts_mut(list, entries), address)
         };
         // Only the bytes that were asked for are opened.
         let (mut offset, mut left) = (start as usize % PAGE_SIZE, len as usize);
@@ -57,7 +57,7 @@ pub(super) unsafe extern "C" fn register(
         let region = Region {
             grant: Grants::grant(&transport.grants, &domain, entries as u32, memory)?,
             list,
-            entries: entries as usize,
+            entries,
         };
         let region = KBox::new(region, GFP_KERNEL)?;
         // SAFETY: The caller lends the place.
@@ -79,11 +79,12 @@ pub(super) unsafe extern "C" fn sync(region: *mut c_void, direction: c_int) {
 /// The key is dead when this returns, whether or not that was asked for.
 pub(super) unsafe extern "C" fn free(region: *mut c_void, _invalidate: c_int) {
     // SAFETY: `register` made it, and this is the last use.
+    let region = unsafe { KBox::from_raw(region.cast()) };
     let Region {
         grant,
         list,
         entries,
-    } = KBox::into_inner(unsafe { KBox::from_raw(region.cast()) });
+    } = KBox::into_inner(region);
     drop(grant);
     // SAFETY: The list and the pins are ours, and the device has let go of them.
     unsafe {

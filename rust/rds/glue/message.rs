@@ -127,8 +127,8 @@ impl Message {
                 (*self.rdma_op()).op_rkey,
             )
         };
-        // SAFETY: As above.
         let flag = |bit, flag| {
+            // SAFETY: As above.
             flag * u8::from(unsafe { bindings::test_bit(bit, &raw const (*raw).m_flags) })
         };
         let flags = given.h_flags
@@ -187,8 +187,9 @@ impl Message {
     pub(crate) fn is_fenced(&self) -> bool {
         let op = self.rdma_op();
         // SAFETY: By the invariant.
-        self.has(Kind::Rdma)
-            && unsafe { rm_rdma_op::op_fence_raw(op) == 1 || rm_rdma_op::op_write_raw(op) == 0 }
+        let (asked, writes) =
+            unsafe { (rm_rdma_op::op_fence_raw(op), rm_rdma_op::op_write_raw(op)) };
+        self.has(Kind::Rdma) && (asked == 1 || writes == 0)
     }
 
     /// The two ends of its RDMA operation, and which way that goes. It may sleep.

@@ -35,12 +35,12 @@ pub struct Header {
 
 /// The extension which says that the memory under `key` has been used.
 pub fn used(key: u32) -> u128 {
-    2 << 120 | u128::from(key) << 88
+    (2 << 120) | (u128::from(key) << 88)
 }
 
 /// The extension which offers the memory at `offset` under `key`.
 pub fn offered(key: u32, offset: u32) -> u128 {
-    3 << 120 | u128::from(key) << 88 | u128::from(offset) << 56
+    (3 << 120) | (u128::from(key) << 88) | (u128::from(offset) << 56)
 }
 
 /// The ones' complement sum of the 16-bit parts of `words`.
@@ -74,7 +74,7 @@ impl Header {
             source: (extent >> 16) as u16,
             destination: extent as u16,
             flags: (marks >> 56) as u8,
-            extensions: u128::from(high) << 64 | u128::from(low),
+            extensions: (u128::from(high) << 64) | u128::from(low),
         };
         Ok((this, rest))
     }
@@ -82,13 +82,13 @@ impl Header {
     /// Encodes it, with a checksum.
     #[inline]
     pub fn encode(&self) -> [u8; HEADER] {
-        let ports = u64::from(self.source) << 16 | u64::from(self.destination);
+        let ports = (u64::from(self.source) << 16) | u64::from(self.destination);
         let words = |checksum: u16| {
             [
                 self.sequence,
                 self.ack,
-                u64::from(self.len) << 32 | ports,
-                u64::from(self.flags) << 56 | u64::from(checksum),
+                (u64::from(self.len) << 32) | ports,
+                (u64::from(self.flags) << 56) | u64::from(checksum),
                 (self.extensions >> 64) as u64,
                 self.extensions as u64,
             ]
