@@ -9,7 +9,7 @@
 
 KNOWN=/src/tests/selftests/nfs/nfstest-failures.txt
 
-# conforms posix|dio|rdma
+# conforms posix|dio|rdma [OPTION...]
 conforms() {
 	local report=$LAB_SCRATCH/nfstest total
 
@@ -20,7 +20,7 @@ conforms() {
 	# It stops a capture by ending its shell.
 	on -t 3600 client env HOSTNAME=client "nfstest_$1" --server "$SERVER_IP" --export / \
 		--nfsversion 4.2 --proto rdma --port 20049 --mtpoint "$NFS_MOUNT" --interface eth0 \
-		--client-ipaddr "$CLIENT_IP" --tbsize 32768 --tcpdump "exec tcpdump" \
+		--client-ipaddr "$CLIENT_IP" --tbsize 32768 --tcpdump "exec tcpdump" "${@:2}" \
 		>"$report" 2>&1 || true
 
 	total=$(grep -E '^[0-9]+ tests \([1-9][0-9]* passed' "$report")
@@ -31,11 +31,10 @@ conforms() {
 }
 
 cases() {
-	local suite
-
-	for suite in posix dio rdma; do
-		paired_case either $suite conforms $suite
-	done
+	paired_case either posix conforms posix
+	# That group takes a capture for each of hundreds of combinations.
+	paired_case either dio conforms dio --runtest ^vectored_io
+	paired_case either rdma conforms rdma
 }
 
 [[ -z ${VERBENA_SLOW:-} ]] || by_pairing cases

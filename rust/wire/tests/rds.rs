@@ -195,7 +195,7 @@ proptest! {
     fn headers_survive_and_a_flipped_bit_does_not(header in any_header(), bit in 0..HEADER * 8) {
         let mut bytes = header.encode();
         prop_assert_eq!(Header::parse(&bytes), Ok((header, &[][..])));
-        let sum: u32 = bytes.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
+        let sum: u32 = bytes.chunks(2).map(|pair| u32::from(pair[0]) * 256 + u32::from(pair[1])).sum();
         prop_assert_eq!(sum % 0xffff, 0);
 
         bytes[bit / 8] ^= 1 << (bit % 8);
