@@ -11,6 +11,7 @@
 #include <linux/sched/mm.h>
 #include <linux/shrinker.h>
 #include <linux/sysctl.h>
+#include <net/ip6_route.h>
 #include <net/net_namespace.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_cm.h>
@@ -129,6 +130,19 @@ void verbena_shim_rdma_destroy_ah(struct ib_ah *ah)
 bool verbena_shim_rdma_cap_ib_mad(struct ib_device *device, u32 port)
 {
 	return rdma_cap_ib_mad(device, port);
+}
+
+bool verbena_shim_ib_uses_virt_dma(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device);
+}
+
+struct dst_entry *verbena_shim_ip6_route_output(struct net_device *link, struct in6_addr *from,
+						struct in6_addr *to)
+{
+	struct flowi6 flow = { .flowi6_oif = link->ifindex, .saddr = *from, .daddr = *to };
+
+	return IS_ENABLED(CONFIG_IPV6) ? ip6_route_output(dev_net(link), NULL, &flow) : NULL;
 }
 
 /* DMA */

@@ -241,22 +241,25 @@ address_handles() {
 	assert_le "$(call server counters test address_handles)" 64 "the server's address handles"
 }
 
-# Soft-RoCE stops a queue pair that has no route for a packet.
-guest_lose_route() {
-	local qpn
+# Soft-RoCE stops a queue pair that has no route for a packet. The client's own must restart, and
+# the server's queue pair 1 must be spared.
+lost_route() {
+	local route=(2001:db8::/64 dev eth0 proto kernel metric 256) qpn
 
-	qpn=$(counters test qpn)
-	tester call "$1"
-	ip route delete 2001:db8::/64 dev eth0
-	tester_error call "$1" timeout=100 retries=1
-	ip route add 2001:db8::/64 dev eth0 proto kernel metric 256
-	tester call "$1"
-	(($(counters test sends_failed) > 0 && $(counters test qpn) == qpn))
+	begin
+	qpn=$(call client counters test qpn)
+	call client tester call "$V6"
+	on "$1" ip route delete "${route[@]}"
+	assert_eq "$(call client tester_error call "$V6" timeout=100 retries=1)" "Connection timed out" \
+		"a call without a route"
+	wait_until has_failed_sends "$1"
+	on "$1" ip route add "${route[@]}"
+	call client tester call "$V6"
+	assert_eq "$(call client counters test qpn)" "$qpn" "the queue pair"
 }
 
-failed_send() {
-	begin
-	assert_eq "$(call client guest_lose_route "$V6")" "Connection timed out" "a call without a route"
+has_failed_sends() {
+	(($(call "$1" counters test sends_failed) > 0))
 }
 
 outside_client() {
@@ -363,7 +366,8 @@ test_case close_waits close_waits direct=0
 test_case close_waits_direct close_waits direct=1
 test_case impaired impaired
 test_case address_handles address_handles
-test_case failed_send failed_send
+test_case client_loses_route lost_route client
+test_case server_loses_route lost_route server
 test_case outside_client outside_client
 test_case outside_server outside_server
 test_case faults faults

@@ -10,7 +10,7 @@ use core::{
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 use verbena_wire::mad::{Class, Datagram, SIZE};
 
-use super::{Desk, Parcel};
+use super::{Ah, Desk, Parcel};
 use crate::{bindings, port::GRH, slab::Handle};
 
 /// # Invariants
@@ -78,7 +78,9 @@ impl Agent {
     }
 
     pub(super) fn post(&self, parcel: Handle<Parcel>) {
-        let Some(handle) = parcel.handle.as_ref().map(|handle| handle.as_ptr()) else {
+        // Nothing restarts queue pair 1, and without it the port makes no connection.
+        let safe = |handle: &&Arc<Ah>| !handle.has_lost_route(&parcel.to.way);
+        let Some(handle) = parcel.handle.as_ref().filter(safe).map(|ah| ah.as_ptr()) else {
             return;
         };
         let (to, header) = (&parcel.to, bindings::IB_MGMT_MAD_HDR as c_int);

@@ -7,14 +7,14 @@ use core::ptr::{self, NonNull};
 use kernel::{
     error::from_err_ptr,
     prelude::*,
-    sync::{atomic::Relaxed, Arc},
+    sync::{atomic::Relaxed, rcu, Arc},
     time::Msecs,
 };
 
 use crate::{
     bindings,
     device::Device,
-    port::Way,
+    port::{Network, Way},
     work::{now, Next},
 };
 
@@ -52,6 +52,35 @@ impl Ah {
 
     pub(super) fn as_ptr(&self) -> *mut bindings::ib_ah {
         self.0.as_ptr()
+    }
+
+    /// Whether Soft-RoCE would find no route for `way`, which this is the handle of.
+    ///
+    /// It stops a queue pair for that. An IPv4 packet needs no route: it is tried on the link.
+    pub(super) fn has_lost_route(&self, way: &Way) -> bool {
+        // SAFETY: The handle holds its device and, on RoCE, its GID's entry. The interface is
+        // only used under RCU, and the route while its reference is held.
+        unsafe {
+            let handle = self.as_ptr();
+            let routed = way.network == Network::Udp && way.gid.to_canonical().is_ipv6();
+            if !routed || !bindings::ib_uses_virt_dma((*handle).device) {
+                return false;
+            }
+            let _rcu = rcu::read_lock();
+            let Ok(link) = from_err_ptr(bindings::rdma_read_gid_attr_ndev_rcu((*handle).sgid_attr))
+            else {
+                return true;
+            };
+            let [mut from, mut to] = [way.local_gid, way.gid].map(|gid| {
+                let mut address: bindings::in6_addr = core::mem::zeroed();
+                address.in6_u.u6_addr8 = gid.octets();
+                address
+            });
+            let route = bindings::ip6_route_output(link, &mut from, &mut to);
+            let lost = route.is_null() || (*route).error != 0;
+            bindings::dst_release(route);
+            lost
+        }
     }
 }
 
