@@ -200,6 +200,20 @@ void verbena_shim_ib_dma_unmap_sg(struct ib_device *device, struct scatterlist *
 	ib_dma_unmap_sg(device, sg, entries, direction);
 }
 
+void verbena_shim_ib_dma_sync_sg_for_cpu(struct ib_device *device, struct scatterlist *sg,
+					 int entries, enum dma_data_direction direction)
+{
+	if (!ib_uses_virt_dma(device))
+		dma_sync_sg_for_cpu(device->dma_device, sg, entries, direction);
+}
+
+void verbena_shim_ib_dma_sync_sg_for_device(struct ib_device *device, struct scatterlist *sg,
+					    int entries, enum dma_data_direction direction)
+{
+	if (!ib_uses_virt_dma(device))
+		dma_sync_sg_for_device(device->dma_device, sg, entries, direction);
+}
+
 u64 verbena_shim_sg_dma_address(struct scatterlist *sg)
 {
 	return sg_dma_address(sg);

@@ -295,7 +295,11 @@ impl Adapter {
 
         adapter.device.present.close();
         let mailboxes = mem::take(&mut *adapter.device.mailboxes.lock());
-        mailboxes.iter().for_each(|mailbox| mailbox.close(true));
+        // An owner can have several, and must hear nothing more once it has been told.
+        mailboxes.iter().for_each(|mailbox| mailbox.close());
+        mailboxes
+            .iter()
+            .for_each(|mailbox| mailbox.report_removal());
         let lists = core.lists.lock();
         lists.watchers.iter().for_each(|watcher| watcher.kick());
         Ok(())

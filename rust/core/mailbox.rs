@@ -68,7 +68,7 @@ pub trait Inbox: Send + Sync {
     /// A send is over. It is called once for each, from anywhere, and must take no lock.
     fn sent(&self, success: bool);
 
-    /// The device is going, and the mailbox has closed. It must not drop the mailbox.
+    /// The device is going, and all its mailboxes have closed. It must not drop the mailbox.
     fn removed(&self);
 }
 
@@ -179,9 +179,10 @@ pub(crate) struct Post {
     port: Port,
     #[pin]
     open: Gate<Open>,
-    /// Held while it closes, so that whoever comes second waits.
+    /// Held while it closes, so that whoever comes second waits. It then has the owner, until
+    /// that has been told or has let go.
     #[pin]
-    closing: Mutex<()>,
+    closing: Mutex<Option<Arc<dyn Inbox>>>,
     #[pin]
     poller: Job<Post>,
     #[pin]
@@ -223,17 +224,20 @@ impl Post {
         Next::After(0)
     }
 
-    /// Lets go of the device and of the owner. `removed` says whether to tell the owner.
-    pub(crate) fn close(&self, removed: bool) {
-        let _closing = self.closing.lock();
-        let Some(open) = self.open.take() else {
-            return;
-        };
-        self.poller.stop();
-        self.resolver.stop();
-        let inbox = open.desk.inbox.clone();
-        drop(open);
-        if removed {
+    /// Lets go of the device. Nothing arrives afterwards.
+    pub(crate) fn close(&self) {
+        let mut closing = self.closing.lock();
+        if let Some(open) = self.open.take() {
+            self.poller.stop();
+            self.resolver.stop();
+            *closing = Some(open.desk.inbox.clone());
+        }
+    }
+
+    /// Tells the owner of a closed mailbox that the device is going, and lets go of it.
+    pub(crate) fn report_removal(&self) {
+        let mut closing = self.closing.lock();
+        if let Some(inbox) = closing.take() {
             inbox.removed();
         }
     }
@@ -274,7 +278,7 @@ impl Mailbox {
         let init = pin_init!(Post {
             port: port.clone(),
             open <- Gate::new(c"Mailbox::open", static_lock_class!()),
-            closing <- new_mutex!((), "Mailbox::closing"),
+            closing <- new_mutex!(None, "Mailbox::closing"),
             poller <- Job::new(port.core.io.clone(), static_lock_class!(), Post::poll),
             resolver <- Job::new(port.core.control.clone(), static_lock_class!(), Post::resolve),
         });
@@ -337,12 +341,12 @@ impl Mailbox {
     pub fn locate(&self, address: IpAddr) -> Result<Peer> {
         let open = self.post.open.enter().ok_or(ENODEV)?;
         let way = self.post.port.way_to(address)?;
-        if !matches!(open.outbox.lock().handles.find(&way), Some(Some(_))) {
+        if !matches!(open.outbox.lock().handles.find(&way, false), Some(Some(_))) {
             let mut tries = (0..LOCATE_TRIES).map(|_| open.make_handle(&way));
             let handle = tries.find(|result| result.as_ref().err() != Some(&ETIMEDOUT));
             let handle = handle.unwrap_or(Err(EHOSTUNREACH))?;
             open.outbox.lock().handles.insert(way, Some(handle));
-            self.post.resolver.kick_after(handles::LIFETIME);
+            self.post.resolver.kick();
         }
         Ok(Peer {
             way,
@@ -384,7 +388,9 @@ impl Mailbox {
         else {
             return Ok(());
         };
-        match outbox.handles.find(&to.way) {
+        // Peers that are not there must not cut off those that were, by occupying the resolver.
+        let backlog = outbox.parked.len() > 0;
+        match outbox.handles.find(&to.way, backlog) {
             Some(handle) => open.post(parcel, handle),
             None if outbox.parked.len() < MAX_PARKED => {
                 parcel.parked_at = now();
@@ -404,7 +410,8 @@ impl Drop for Mailbox {
         (0..LINGER_STEPS)
             .take_while(|_| busy())
             .for_each(|_| sleep(LINGER_STEP));
-        post.close(false);
+        post.close();
+        *post.closing.lock() = None;
         let mut listed = post.port.device.mailboxes.lock();
         listed.retain(|other| !Arc::ptr_eq(other, post));
     }

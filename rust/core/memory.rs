@@ -96,20 +96,12 @@ impl Mapping {
     /// Hands the bytes to the CPU after `FromDevice`, and otherwise to the device.
     pub(crate) fn sync(&self, data: Direction) {
         let sync = match data {
-            Direction::FromDevice => bindings::ib_dma_sync_single_for_cpu,
-            _ => bindings::ib_dma_sync_single_for_device,
+            Direction::FromDevice => bindings::ib_dma_sync_sg_for_cpu,
+            _ => bindings::ib_dma_sync_sg_for_device,
         };
-        for (address, len) in self.entries() {
-            // SAFETY: By the invariant, the range is mapped.
-            unsafe {
-                sync(
-                    self.device,
-                    address,
-                    len as usize,
-                    self.direction().as_raw(),
-                )
-            }
-        }
+        let (list, entries) = (self.memory.list.as_ptr(), self.memory.entries);
+        // SAFETY: By the invariant. The count is the one that was given for mapping.
+        unsafe { sync(self.device, list, entries, self.direction().as_raw()) }
     }
 
     /// The address and the length of each mapped entry.

@@ -45,7 +45,8 @@ pub struct Config {
     /// The queue pairs that it uses.
     pub path: Path,
     /// Whether callbacks for what has arrived run where it arrives, and not on a workqueue. They
-    /// then hold up other datagrams, and must not make a blocking call or locate a peer.
+    /// then hold up other datagrams, can run side by side, and must not make a blocking call,
+    /// locate a peer or drop any registration.
     pub direct: bool,
     /// How many requests it can have unanswered before more get BUSY: 1 to 1024.
     pub queue_limit: u32,

@@ -32,7 +32,7 @@ conforms() {
 
 cases() {
 	paired_case either posix conforms posix
-	# That group takes a capture for each of hundreds of combinations.
+	# That group has never finished in emulated guests.
 	paired_case either dio conforms dio --runtest ^vectored_io
 	paired_case either rdma conforms rdma
 }

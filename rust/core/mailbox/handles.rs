@@ -22,7 +22,7 @@ use crate::{
 const CAPACITY: usize = 64;
 
 /// How long a handle is used. It holds an Ethernet address, which can change.
-pub(super) const LIFETIME: Msecs = 30_000;
+const LIFETIME: Msecs = 30_000;
 
 /// How long a peer counts as unreachable.
 const FAILURE_LIFETIME: Msecs = 1000;
@@ -127,13 +127,14 @@ impl Handles {
         }
     }
 
-    /// What is known of `way`: its handle, or that it leads nowhere.
-    pub(super) fn find(&mut self, way: &Way) -> Option<Option<Arc<Ah>>> {
+    /// What is known of `way`: its handle, or that it leads nowhere. With `stale`, a handle
+    /// that has expired will do.
+    pub(super) fn find(&mut self, way: &Way, stale: bool) -> Option<Option<Arc<Ah>>> {
         self.notice_events();
         let now = now();
         let entry = self.entries.iter_mut().find(|entry| entry.way == *way)?;
         entry.used = now;
-        (now < entry.expiry).then(|| entry.handle.clone())
+        (now < entry.expiry || stale && entry.handle.is_some()).then(|| entry.handle.clone())
     }
 
     pub(super) fn insert(&mut self, way: Way, handle: Option<Arc<Ah>>) {

@@ -159,11 +159,7 @@ impl Call {
                     return self.fail(Failure::TimedOut);
                 }
                 io.note(Event::Retry);
-                self.phase = Phase::Waiting(after(io, self.terms.timeout));
-                match &self.sender {
-                    Some(sender) => sender.remind(io),
-                    None => self.send(io),
-                }
+                self.send(io);
             }
             Phase::Pausing(_) => {
                 io.note(Event::Retry);

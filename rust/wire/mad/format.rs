@@ -163,10 +163,11 @@ impl Header {
 
     /// The header with which the receiver of this message steers its transfer.
     pub(super) fn reversed(&self) -> Self {
-        Self {
-            method: self.method ^ method::RESPONSE,
-            ..*self
-        }
+        let method = match self.method {
+            method::TRAP_REPRESS => method::TRAP,
+            other => other ^ method::RESPONSE,
+        };
+        Self { method, ..*self }
     }
 }
 

@@ -98,11 +98,6 @@ impl Sender {
         self.resend_at.min(self.give_up_at).min(self.expiry)
     }
 
-    /// Repeats the last segment, which stands for the whole message once that has arrived.
-    pub(super) fn remind(&self, io: &mut impl Io) {
-        self.emit(self.total, io);
-    }
-
     fn progress(&mut self, io: &impl Io) {
         (self.repeats, self.timeout) = (0, FIRST_TIMEOUT);
         self.resend_at = after(io, self.timeout);
@@ -124,7 +119,9 @@ impl Sender {
             data: rest.get(..class.capacity()).unwrap_or(rest),
         };
         let datagram = encode(&self.header, Part::Data(segment));
-        io.send(&datagram, 0);
+        // A busy receiver refuses the start of a request without RMPP.
+        let refusable = number == 1 && !self.header.is_response();
+        io.send(&datagram, if refusable { MAX_TIMEOUT } else { 0 });
     }
 
     fn fill(&mut self, io: &mut impl Io) {
@@ -194,7 +191,7 @@ impl Sender {
 
 pub(super) struct Receiver {
     header: Header,
-    /// The most data that is taken.
+    /// The most data that is taken. With 0, not even an empty transfer is.
     limit: usize,
     announced: u32,
     /// All segments up to this one have arrived.
@@ -298,7 +295,7 @@ impl Receiver {
         self.announced = self.announced.max(segment.announced);
         let announced = self.announced as usize;
         let most = payload(self.limit.div_ceil(class.capacity()), self.limit);
-        if end > self.limit || announced > most {
+        if self.limit == 0 || end > self.limit || announced > most {
             return Err(Reason::NO_ROOM);
         }
         let consistent = match segment.last {

@@ -41,6 +41,8 @@ pub struct Service {
     request: Header,
     receiver: Option<Receiver>,
     reply: Reply,
+    /// The reply's transfer has failed, and only a repeat of the request starts it again.
+    halted: bool,
     stored_until: Time,
 }
 
@@ -53,6 +55,7 @@ impl Service {
             request,
             receiver: None,
             reply: Reply::None,
+            halted: false,
             stored_until: 0,
         };
         match part {
@@ -94,6 +97,11 @@ impl Service {
         self.stage = Stage::Stored;
     }
 
+    fn halt(&mut self, io: &impl Io) {
+        self.halted = true;
+        self.store(io);
+    }
+
     /// Ends [`Stage::Working`]: with a reply's header and whether that goes by RMPP, or with none.
     pub fn answer(&mut self, reply: Option<(Header, bool)>, io: &mut impl Io) {
         if self.stage != Stage::Working {
@@ -120,6 +128,7 @@ impl Service {
 
     /// Sends one datagram of the stored reply. Any more have to be asked for.
     fn repeat(&mut self, io: &mut impl Io) {
+        self.halted = false;
         match &mut self.reply {
             Reply::None => {}
             Reply::Whole(header) => {
@@ -152,18 +161,19 @@ impl Service {
             }
             // It turns the transfer round. The reply starts with a window of 1 in any case.
             (_, Part::Ack { segment: 0, .. }, Some(_), _) => {}
-            (_, Part::Ack { segment, window }, _, Reply::Segmented(sender)) => {
+            (_, Part::Ack { segment, window }, _, Reply::Segmented(sender)) if !self.halted => {
                 if sender.is_done() {
                     return io.note(Event::Duplicate);
                 }
                 match sender.ack(segment, window, io) {
-                    Ok(()) if !sender.is_done() => self.stage = Stage::Replying,
-                    _ => self.store(io),
+                    Ok(()) if sender.is_done() => self.store(io),
+                    Ok(()) => self.stage = Stage::Replying,
+                    Err(_) => self.halt(io),
                 }
             }
             (Stage::Replying, Part::End(_), ..) => {
                 io.note(Event::RmppError);
-                self.store(io);
+                self.halt(io);
             }
             _ => io.note(Event::Unexpected),
         }
@@ -184,7 +194,7 @@ impl Service {
         match (self.stage, &self.receiver, &mut self.reply) {
             (Stage::Replying, _, Reply::Segmented(sender)) => {
                 if sender.expire(io).is_err() {
-                    self.store(io);
+                    self.halt(io);
                 }
                 return;
             }

@@ -29,6 +29,8 @@ struct End {
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
     sent: Vec<Datagram>,
+    /// Of the last datagram that was sent.
+    patience: u32,
     events: Vec<Event>,
 }
 
@@ -55,7 +57,8 @@ impl Io for End {
         true
     }
 
-    fn send(&mut self, datagram: &Datagram, _patience: u32) {
+    fn send(&mut self, datagram: &Datagram, patience: u32) {
+        self.patience = patience;
         self.sent.push(*datagram);
     }
 
@@ -316,6 +319,103 @@ fn a_transfer_that_trickles_is_ended_by_its_age() {
         decode(io.sent.last().unwrap()).unwrap().1,
         Part::End(Reason::TOO_SLOW)
     );
+}
+
+/// The parts of what `io` has sent since the last call, as text.
+fn drain(io: &mut End) -> Vec<String> {
+    let describe = |bytes: Datagram| match decode(&bytes).unwrap().1 {
+        Part::Data(segment) => format!("segment {}", segment.number),
+        other => format!("{other:?}"),
+    };
+    io.sent.drain(..).map(describe).collect()
+}
+
+fn ack(segment: u32) -> Part<'static> {
+    let window = segment + WINDOW;
+    Part::Ack { segment, window }
+}
+
+const EMPTY: Part<'static> = Part::Data(Segment {
+    number: 1,
+    last: true,
+    announced: 0,
+    data: &[],
+});
+
+#[test]
+fn a_service_without_rmpp_answers_an_empty_transfer_with_one_stop() {
+    let mut io = End::default();
+    let service = Service::start(REQUEST, EMPTY, 0, &mut io);
+    assert_eq!(service.stage(), Stage::Over);
+    assert_eq!(drain(&mut io), ["End(Reason(1))"]);
+}
+
+#[test]
+fn only_a_repeated_request_restarts_a_reply_that_has_failed() {
+    let fail: [fn(&mut Service, &mut End); 3] = [
+        |service, io| service.receive(Part::End(Reason::UNSPECIFIED), io),
+        |service, io| service.receive(ack(2), io),
+        |service, io| {
+            io.now = MAX_AGE.into();
+            service.tick(io);
+        },
+    ];
+    for fail in fail {
+        let (mut io, request) = (End::default(), Part::Whole(&[]));
+        let mut service = Service::start(REQUEST, request, LIMIT, &mut io);
+        io.outgoing = pattern(300);
+        service.answer(Some((REQUEST.reply(0), true)), &mut io);
+        fail(&mut service, &mut io);
+        io.sent.clear();
+
+        service.receive(ack(1), &mut io);
+        assert_eq!((service.stage(), io.sent.len()), (Stage::Stored, 0));
+        service.receive(request, &mut io);
+        service.receive(ack(1), &mut io);
+        assert_eq!(drain(&mut io), ["segment 1", "segment 2"]);
+    }
+}
+
+#[test]
+fn a_long_request_is_tried_again_from_a_start_that_can_be_refused() {
+    let mut io = End {
+        outgoing: pattern(300),
+        ..End::default()
+    };
+    let terms = Terms {
+        timeout: 200,
+        retries: 1,
+        wants_reply: true,
+        segmented: true,
+        limit: LIMIT,
+    };
+    let mut call = Call::start(REQUEST, terms, &mut io).0;
+    assert_ne!(io.patience, 0);
+    for segment in 1..=2 {
+        assert_eq!(call.receive(REQUEST.reply(0), ack(segment), &mut io), None);
+    }
+    io.sent.clear();
+
+    io.now = 200;
+    assert_eq!(call.tick(&mut io), None);
+    assert_ne!(io.patience, 0);
+    assert_eq!(drain(&mut io), ["segment 1"]);
+}
+
+#[test]
+fn the_answer_to_a_trap_is_acknowledged_as_a_trap() {
+    let trap = Header::new(CLASS, method::TRAP, 0x10);
+    let terms = Terms {
+        timeout: 200,
+        retries: 0,
+        wants_reply: true,
+        segmented: false,
+        limit: LIMIT,
+    };
+    let mut io = End::default();
+    let mut call = Call::start(trap, terms, &mut io).0;
+    assert!(call.receive(trap.reply(0), EMPTY, &mut io).is_some());
+    assert_eq!(decode(&io.sent[1]).unwrap(), (trap, ack(1)));
 }
 
 seeded::properties! {
