@@ -27,7 +27,10 @@ discovery() {
 	iscsid_start
 
 	before=$(rdma_messages)
-	found=$(on client iscsiadm -m discovery -t sendtargets -p "$SERVER_IP" -I iser -o nonpersistent)
+	# iscsiadm misses a reply that arrives before its send has returned, with the kernel's modules
+	# too. At a real-time priority, nothing on the guest's one CPU receives until it waits.
+	found=$(on client chrt --fifo 1 \
+		iscsiadm -m discovery -t sendtargets -p "$SERVER_IP" -I iser -o nonpersistent)
 	assert_ge "$(rdma_messages)" $((before + 2)) "the target's count of RDMA messages"
 	assert_eq "$(sort <<<"$found")" "$(printf "$SERVER_IP:3260,1 %s\n" "$ISER_IQN" "${names[@]}" | sort)" \
 		"the list of targets"
