@@ -69,12 +69,17 @@ bench_record() {
 	echo "$*" >>"$BENCH_SAMPLES"
 }
 
-bench_connect() {
-	local log=$LAB_RUN/connect.log
+bench_try_connect() {
+	BENCH_FILE=$({ protocol_disconnect && protocol_connect "$1"; } 2>"$LAB_RUN/connect.log")
+}
 
-	BENCH_FILE=$({ protocol_disconnect && protocol_connect "$1"; } 2>"$log") && return
-	cat "$log" >&2
+bench_cannot_connect() {
+	cat "$LAB_RUN/connect.log" >&2
 	die "cannot connect in the pairing $1"
+}
+
+bench_connect() {
+	bench_try_connect "$1" || bench_cannot_connect "$1"
 }
 
 bench_prove() {

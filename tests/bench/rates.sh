@@ -6,6 +6,20 @@
 # A module that was just loaded is slow until QEMU has translated it.
 RATES_WARM_UP_MS=200
 
+# The kernel's own target can crash when its initiator logs out, and take its guest down many
+# seconds later. An oops marks a module of ours with "(OE)".
+rates_connect() {
+	! bench_try_connect "$1" || return 0
+	if grep -aqE 'Modules linked in:.* ib_isert ' "$LAB_RUN/server/console.log"; then
+		say "rebooting: the kernel's own target has crashed"
+		lab_stop
+		lab_start
+		bench_connect "$1"
+	else
+		bench_cannot_connect "$1"
+	fi
+}
+
 # measure_rates ROUNDS SECONDS ROW...
 #
 # The host's speed drifts, so the turns are short, and each round starts one pairing
@@ -20,15 +34,10 @@ measure_rates() {
 		for ((turn = 0; turn < count; turn++)); do
 			pairing=${BENCH_PAIRINGS[(round - 1 + turn) % count]}
 			say "rates, round $round of $rounds: $pairing"
-			bench_connect "$pairing"
+			rates_connect "$pairing"
 			bench_prove "$pairing"
 			bench_work rate "pairing=$pairing" "round=$round" -- \
 				"$RATES_WARM_UP_MS" $((seconds * 1000)) "$@"
-			if [[ $pairing == c-c ]] && ! protocol_disconnect 2>/dev/null; then
-				say "rebooting: the kernel's own target can crash when its initiator logs out"
-				lab_stop
-				lab_start
-			fi
 		done
 	done
 }
